@@ -1,0 +1,1 @@
+//! The SDK for programs that touch devices.
