@@ -1,1 +1,5 @@
 //! The store, on PostgreSQL.
+
+pub mod connection;
+mod tls;
+mod url;
