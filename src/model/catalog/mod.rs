@@ -1,13 +1,22 @@
 //! A fleet's command types and the overrides that adjust them by device.
 
+mod differences;
+mod entry;
+mod file;
 mod overrides;
+mod plan;
 mod schema;
+#[cfg(test)]
+mod tests;
+mod type_entry;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+pub use file::CatalogFile;
 pub use overrides::*;
+pub use plan::{Change, Plan};
 pub use schema::*;
 
 use super::{DeviceId, Labels, Policy, TypeName, json::Object};

@@ -27,8 +27,13 @@ pub struct Adjustment {
 }
 
 impl Override {
-    pub fn matches(&self, type_name: &TypeName, device: &DeviceId, labels: &Labels) -> bool {
+    /// Whether it applies to this type on some device.
+    pub(super) fn covers(&self, type_name: &TypeName) -> bool {
         self.type_name.as_ref().is_none_or(|wanted| wanted == type_name)
+    }
+
+    pub fn matches(&self, type_name: &TypeName, device: &DeviceId, labels: &Labels) -> bool {
+        self.covers(type_name)
             && self.device.as_ref().is_none_or(|wanted| wanted == device)
             && has_labels(labels, &self.labels)
     }
