@@ -10,8 +10,6 @@ use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
 
-use self::telemetry::Telemetry;
-
 /// Sends commands to physical devices at most once, and says what is known of each.
 #[derive(Parser)]
 #[command(name = "actonce", version)]
@@ -52,9 +50,9 @@ fn run(Arguments { action, logs }: Arguments) -> anyhow::Result<ExitCode> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
-    let telemetry = runtime.block_on(async { Telemetry::install(&logs) })?;
+    runtime.block_on(async { telemetry::install(&logs) })?;
     let ended = runtime.block_on(action.run());
-    telemetry.flush();
+    telemetry::flush();
     // A name lookup or a read of standard input may block a thread for ever.
     runtime.shutdown_timeout(Duration::from_millis(500));
     ended

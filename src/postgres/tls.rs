@@ -84,7 +84,10 @@ fn connector(
     check_name: bool,
     identity: Option<(PathBuf, Option<PathBuf>)>,
 ) -> Result<MakeRustlsConnect, InvalidUrl> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted.iter().flatten().cloned());
