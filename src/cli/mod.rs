@@ -1,5 +1,6 @@
 //! The subcommands of the `actonce` binary.
 
+pub mod dev;
 mod output;
 mod remote;
 mod signals;
