@@ -1,0 +1,70 @@
+//! What the end-to-end tests are built from. It needs only an installed PostgreSQL.
+//!
+//! ```ignore
+//! let (database, mut server) = start(CATALOG).await;
+//! let worker = ExecWorker::start(&server, "w1", &["door-1"]).await;
+//! worker.hold();
+//! server.submit(spec("order-1", "door-1", "door.unlock")).await.unwrap();
+//! worker.wait_for_runs(1).await;
+//! server.kill();
+//! worker.release();
+//! server.restart().await;
+//! server.wait_for("order-1", pb::State::Succeeded).await;
+//! assert_eq!(worker.runs(), ["order-1"]);
+//! ```
+//!
+//! Everything stops when it is dropped, and prints its log if the test is failing.
+
+#![allow(dead_code, unused_imports, reason = "each test file uses its own part")]
+
+mod cluster;
+mod database;
+mod exec_worker;
+mod janitor;
+mod port;
+mod process;
+mod proxy;
+mod scripted_worker;
+mod server;
+mod wait;
+
+pub use actonce::wire::pb;
+
+pub use self::{
+    cluster::Cluster,
+    database::Database,
+    exec_worker::ExecWorker,
+    janitor::scratch,
+    port::Port,
+    process::{Output, Process, actonce, program, run},
+    proxy::Proxy,
+    scripted_worker::{ScriptedWorker, report},
+    server::{Server, spec, spec_with},
+    wait::{eventually, until, within},
+};
+
+/// One type of each side effect, with deadlines that a loaded machine does not miss, and two devices.
+pub const CATALOG: &str = r#"
+types."meter.read".side_effect = "none"
+types."switch.set".side_effect = "desired_state"
+types."door.unlock".side_effect = "action"
+types."card.charge".side_effect = "irreversible"
+devices.door-1 = {}
+devices.lamp-1 = {}
+
+[[overrides]]
+match = { device = "door-1" }
+set = { dispatch_timeout = "5m", ack_timeout = "5m", execution_timeout = "5m" }
+
+[[overrides]]
+match = { device = "lamp-1" }
+set = { dispatch_timeout = "5m", ack_timeout = "5m", execution_timeout = "5m" }
+"#;
+
+/// A fresh database, and a server on it that has this catalog.
+pub async fn start(catalog: &str) -> (Database, Server) {
+    let database = Database::fresh().await;
+    let server = Server::start(&database.url()).await;
+    server.apply(catalog).await;
+    (database, server)
+}

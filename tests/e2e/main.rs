@@ -1,0 +1,8 @@
+//! Tests of the real binary on real PostgreSQL. `harness/mod.rs` shows how to write one.
+
+#![allow(clippy::unwrap_used)]
+
+mod harness;
+
+mod database_urls;
+mod harness_checks;
