@@ -1,0 +1,74 @@
+//! What the journal knows of one command.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{
+    model::{CommandId, DeviceId, Fence, JournalId, Lane, Timestamp},
+    wire::pb,
+};
+
+/// What commands are deduplicated on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub device: DeviceId,
+    pub command: CommandId,
+}
+
+/// The newest attempt begun in a lane.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LaneFence {
+    pub device: DeviceId,
+    pub lane: Lane,
+    pub fence: Fence,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub key: Key,
+    pub keep_until: Timestamp,
+    /// The server has saved all that this record has to report.
+    pub saved: bool,
+    pub(in crate::worker) lane: Lane,
+    pub(in crate::worker) fingerprint: Bytes,
+    /// The newest attempt ever begun, even if it then turned out not to be sent.
+    pub(in crate::worker) begun: Fence,
+    pub(in crate::worker) run: Option<Run>,
+    pub(in crate::worker) bar: Option<Bar>,
+}
+
+/// The newest attempt that may have reached the device.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::worker) struct Run {
+    pub fence: Fence,
+    /// An earlier attempt began too, and its fate is unknown.
+    pub follows_unknown: bool,
+    pub outcome: Option<Arc<pb::Report>>,
+}
+
+/// No attempt up to this fence may begin.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::worker) struct Bar {
+    pub fence: Fence,
+    /// The journal that the attempt was dispatched to.
+    pub journal: JournalId,
+    pub report: Arc<pb::Report>,
+}
+
+impl Record {
+    /// Whether an attempt has begun and no outcome of it is recorded.
+    pub fn is_begun(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.outcome.is_none())
+    }
+
+    pub fn lane_fence(&self) -> LaneFence {
+        LaneFence { device: self.key.device.clone(), lane: self.lane.clone(), fence: self.begun }
+    }
+}
+
+impl Run {
+    pub fn is_unknown(&self) -> bool {
+        self.outcome.as_ref().is_none_or(|outcome| outcome.status() == pb::ReportStatus::Unknown)
+    }
+}
