@@ -1,10 +1,24 @@
 //! The subcommands of the `actonce` binary.
 
+mod apply;
+mod cancel;
 pub mod dev;
+mod devices;
+mod filter;
+mod get;
+mod input;
+mod json;
+mod list;
 mod output;
+mod pause;
+mod receipts;
 mod remote;
+mod resolve;
+mod send;
 mod signals;
 mod telemetry;
+mod watch;
+mod wording;
 mod workers;
 
 use std::{process::ExitCode, time::Duration};
@@ -23,14 +37,44 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
+    /// Stores a catalog file of command types and devices.
+    Apply(apply::Args),
+    /// Sends a command and waits for its outcome.
+    Send(send::Args),
+    /// Shows a command's receipt and audit trail. It never runs anything.
+    Get(get::Args),
+    /// Lists commands, newest first.
+    List(list::Args),
+    /// Shows outcomes as they are saved.
+    Watch(watch::Args),
+    /// Withdraws a command, or closes an ID so that nothing can run under it.
+    Cancel(cancel::Args),
+    /// Records a person's ruling on commands that need review.
+    Resolve(resolve::Args),
+    /// Shows devices, and keeps their labels.
+    Devices(devices::Args),
     /// Lists the workers that have attached.
     Workers(workers::Args),
+    /// Stops dispatch for the fleet, a worker, a type or a device.
+    Pause(pause::PauseArgs),
+    /// Lifts a pause.
+    Resume(pause::ResumeArgs),
 }
 
 impl Action {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Apply(args) => args.run().await,
+            Self::Send(args) => args.run().await,
+            Self::Get(args) => args.run().await,
+            Self::List(args) => args.run().await,
+            Self::Watch(args) => args.run().await,
+            Self::Cancel(args) => args.run().await,
+            Self::Resolve(args) => args.run().await,
+            Self::Devices(args) => args.run().await,
             Self::Workers(args) => args.run().await,
+            Self::Pause(args) => args.run().await,
+            Self::Resume(args) => args.run().await,
         }
     }
 }
@@ -41,6 +85,9 @@ pub fn main() -> ExitCode {
         Err(error) if error.is::<output::PipeClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::complain(&error);
+            if matches!(error.downcast_ref(), Some(crate::client::Error::Lost { .. })) {
+                output::note("The request may have been carried out. Running this again is safe.");
+            }
             ExitCode::FAILURE
         }
     }
@@ -57,4 +104,42 @@ fn run(Arguments { action, logs }: Arguments) -> anyhow::Result<ExitCode> {
     // A name lookup or a read of standard input may block a thread for ever.
     runtime.shutdown_timeout(Duration::from_millis(500));
     ended
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_options_of_every_subcommand_agree_with_each_other() {
+        Arguments::command().debug_assert();
+    }
+
+    #[test]
+    fn a_line_that_leaves_its_reach_unclear_is_a_usage_error() {
+        for (line, accepted) in [
+            ("pause", false),
+            ("pause --list", true),
+            ("pause --list --fleet", false),
+            ("pause --device d --note n", true),
+            ("resume", false),
+            ("resume --type t --device d", false),
+            ("resolve --acted --note n", false),
+            ("resolve --all --acted --note n", true),
+            ("resolve --worker w --dismiss --dry-run", true),
+            ("resolve --worker w --dismiss", false),
+            ("resolve c --worker w --acted --note n", false),
+            ("resolve c --acted --did-not-act --note n", false),
+            ("resolve c --acted --note n --compensate", true),
+            ("resolve --all --acted --note n --compensate", false),
+            ("resolve --correlation-id= --acted --note n", false),
+            ("send d t {on:true}", false),
+            ("devices --json get d --server s", true),
+        ] {
+            let parsed = Arguments::try_parse_from(["actonce"].into_iter().chain(line.split(' ')));
+            assert_eq!(parsed.err().map(|error| error.exit_code()), (!accepted).then_some(2), "{line}");
+        }
+    }
 }

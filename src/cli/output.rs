@@ -3,6 +3,7 @@
 use std::{
     fmt::{Display, Write as _},
     io::{self, Write},
+    process::ExitCode,
 };
 
 use anyhow::Context;
@@ -37,6 +38,14 @@ pub fn complain(error: &anyhow::Error) {
     note(format_args!("error: {}", text.lines().map(inert).collect::<Vec<_>>().join("\n")));
 }
 
+/// For an exit code that speaks of a device, which no failure to print may change.
+pub fn keeping(code: ExitCode, printed: anyhow::Result<()>) -> ExitCode {
+    if let Some(error) = printed.err().filter(|error| !error.is::<PipeClosed>()) {
+        complain(&error);
+    }
+    code
+}
+
 /// Text from a device or a caller, with whatever could move the cursor, start a new line or
 /// reorder the display written as a JSON escape.
 pub fn inert(text: &str) -> String {
@@ -54,4 +63,41 @@ pub fn inert(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Aligned columns under a header, which may be empty. Cells are made inert.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    if header.iter().any(|title| !title.is_empty()) {
+        table.add_row(header);
+    }
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| inert(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    if table.is_empty() { Ok(()) } else { say(table.trim_fmt()) }
+}
+
+/// Names and their values, without those that are empty.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> anyhow::Result<()> {
+    let fields: Vec<_> = fields.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
+    fields.iter().try_for_each(|(name, value)| say(format_args!("  {name:width$}  {}", inert(value))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_drive_the_terminal_and_json_keeps_its_meaning() {
+        let hostile = "é\x1b[2J\u{9b}1m\r\n\x07\x7f\u{202e}";
+        assert_eq!(inert(hostile), r"é\u001b[2J\u009b1m\r\n\u0007\u007f\u202e");
+        let line = inert(&serde_json::json!(hostile).to_string());
+        assert_eq!(serde_json::from_str::<String>(&line).unwrap(), hostile);
+    }
 }

@@ -1,23 +1,57 @@
 //! The options of every subcommand that talks to a server.
 
-use crate::client::{InvalidServer, Server};
+use std::time::Duration;
+
+use tonic::{Response, Status};
+
+use crate::{
+    client::{self, Client, InvalidServer, Server},
+    wire::pb::{device_service_client::DeviceServiceClient, fleet_service_client::FleetServiceClient},
+};
 
 #[derive(Clone, clap::Args)]
 pub struct Remote {
     /// The server's address.
     #[arg(long, env = "ACTONCE_SERVER", value_name = "URL", default_value = Server::DEFAULT_URL)]
+    #[arg(global = true, display_order = 98)]
     server: String,
     /// The token to show it.
-    #[arg(long, env = "ACTONCE_TOKEN", hide_env_values = true)]
+    #[arg(long, env = "ACTONCE_TOKEN", hide_env_values = true, global = true, display_order = 99)]
     token: Option<String>,
 }
 
 impl Remote {
     pub fn server(&self) -> Result<Server, InvalidServer> {
         let server = Server::new(&self.server)?;
-        match &self.token {
+        match self.token.as_deref().map(str::trim).filter(|token| !token.is_empty()) {
             Some(token) => server.token(token),
             None => Ok(server),
         }
+    }
+
+    pub fn client(&self) -> Result<Client, InvalidServer> {
+        Ok(Client::new(&self.server()?))
+    }
+
+    pub fn fleet(&self) -> Result<FleetServiceClient<client::Connection>, InvalidServer> {
+        Ok(FleetServiceClient::new(self.server()?.connection()))
+    }
+
+    pub fn devices(&self) -> Result<DeviceServiceClient<client::Connection>, InvalidServer> {
+        Ok(DeviceServiceClient::new(self.server()?.connection()))
+    }
+
+    /// Makes a call of a generated client in bounded time, and words its failure.
+    pub async fn ask<R>(
+        &self,
+        call: impl Future<Output = Result<Response<R>, Status>>,
+    ) -> Result<R, client::Error> {
+        self.hear(call).await.map(Response::into_inner)
+    }
+
+    /// The same for the next message of a stream.
+    pub async fn hear<R>(&self, call: impl Future<Output = Result<R, Status>>) -> Result<R, client::Error> {
+        let worded = async { call.await.map_err(|status| client::Error::from_status(&status, &self.server)) };
+        client::answer(Duration::ZERO, worded).await
     }
 }

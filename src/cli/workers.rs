@@ -2,21 +2,56 @@
 
 use std::process::ExitCode;
 
-use super::{output, remote::Remote};
-use crate::wire::pb::{self, fleet_service_client::FleetServiceClient};
+use super::{
+    json::{self, Json},
+    output,
+    remote::Remote,
+    wording::{age, flag},
+};
+use crate::wire::pb;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    json: Json,
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut fleet = FleetServiceClient::new(self.remote.server()?.connection());
-        for worker in fleet.list_workers(pb::ListWorkersRequest::default()).await?.into_inner().workers {
-            output::say(output::inert(&worker.worker_id))?;
+        let mut fleet = self.remote.fleet()?;
+        let (mut workers, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let page = self.remote.ask(fleet.list_workers(pb::ListWorkersRequest { page_token })).await?;
+            workers.extend(page.workers);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                break;
+            }
+        }
+        if self.json.wanted {
+            json::say_each("Worker", &workers)?;
+        } else if workers.is_empty() {
+            output::note("No worker has attached. See `actonce worker --help` to start one.");
+        } else {
+            let header = ["ID", "STATUS", "SINCE", "DEVICES", "CAPACITY", "JOURNAL", "REPLICA"];
+            output::table(header, workers.into_iter().map(row))?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn row(worker: pb::Worker) -> [String; 7] {
+    let (status, since) =
+        if worker.attached { ("attached", worker.attach_time) } else { ("detached", worker.seen_time) };
+    [
+        worker.worker_id,
+        status.to_owned(),
+        age(since),
+        worker.devices.to_string(),
+        worker.capacity.to_string(),
+        worker.journal_id,
+        flag(worker.attached, &worker.replica).to_owned(),
+    ]
 }
