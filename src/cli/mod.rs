@@ -1,6 +1,7 @@
 //! The subcommands of the `actonce` binary.
 
 mod apply;
+mod bench;
 mod cancel;
 pub mod dev;
 mod devices;
@@ -59,6 +60,8 @@ enum Action {
     Pause(pause::PauseArgs),
     /// Lifts a pause.
     Resume(pause::ResumeArgs),
+    /// Measures a server's throughput and latency, with its own callers, worker and devices.
+    Bench(bench::Args),
 }
 
 impl Action {
@@ -75,6 +78,7 @@ impl Action {
             Self::Workers(args) => args.run().await,
             Self::Pause(args) => args.run().await,
             Self::Resume(args) => args.run().await,
+            Self::Bench(args) => args.run().await,
         }
     }
 }

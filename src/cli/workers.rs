@@ -20,16 +20,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut fleet = self.remote.fleet()?;
-        let (mut workers, mut page_token) = (Vec::new(), String::new());
-        loop {
-            let page = self.remote.ask(fleet.list_workers(pb::ListWorkersRequest { page_token })).await?;
-            workers.extend(page.workers);
-            page_token = page.next_page_token;
-            if page_token.is_empty() {
-                break;
-            }
-        }
+        let workers = all(&self.remote).await?;
         if self.json.wanted {
             json::say_each("Worker", &workers)?;
         } else if workers.is_empty() {
@@ -39,6 +30,19 @@ impl Args {
             output::table(header, workers.into_iter().map(row))?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub async fn all(remote: &Remote) -> anyhow::Result<Vec<pb::Worker>> {
+    let mut fleet = remote.fleet()?;
+    let (mut workers, mut page_token) = (Vec::new(), String::new());
+    loop {
+        let page = remote.ask(fleet.list_workers(pb::ListWorkersRequest { page_token })).await?;
+        workers.extend(page.workers);
+        page_token = page.next_page_token;
+        if page_token.is_empty() {
+            return Ok(workers);
+        }
     }
 }
 
