@@ -1,1 +1,4 @@
 //! Ready-made workers.
+
+#[cfg(feature = "exec")]
+pub mod exec;

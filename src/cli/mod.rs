@@ -20,6 +20,7 @@ mod signals;
 mod telemetry;
 mod watch;
 mod wording;
+mod worker;
 mod workers;
 
 use std::{process::ExitCode, time::Duration};
@@ -54,6 +55,8 @@ enum Action {
     Resolve(resolve::Args),
     /// Shows devices, and keeps their labels.
     Devices(devices::Args),
+    /// Runs a ready-made worker.
+    Worker(worker::Args),
     /// Lists the workers that have attached.
     Workers(workers::Args),
     /// Stops dispatch for the fleet, a worker, a type or a device.
@@ -75,6 +78,7 @@ impl Action {
             Self::Cancel(args) => args.run().await,
             Self::Resolve(args) => args.run().await,
             Self::Devices(args) => args.run().await,
+            Self::Worker(args) => args.run().await,
             Self::Workers(args) => args.run().await,
             Self::Pause(args) => args.run().await,
             Self::Resume(args) => args.run().await,

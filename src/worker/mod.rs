@@ -20,6 +20,8 @@ mod probes;
 mod reports;
 mod run;
 mod secrets;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub use builder::{Worker, WorkerError};
 pub use clock::Clock;

@@ -8,6 +8,8 @@ mod generations;
 mod layout;
 mod log;
 mod record;
+#[cfg(test)]
+mod tests;
 
 use std::{io, sync::Arc};
 
