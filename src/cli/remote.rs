@@ -41,6 +41,10 @@ impl Remote {
         Ok(DeviceServiceClient::new(self.server()?.connection()))
     }
 
+    fn url(&self) -> String {
+        self.server().map_or_else(|_| self.server.clone(), |server| server.url())
+    }
+
     /// Makes a call of a generated client in bounded time, and words its failure.
     pub async fn ask<R>(
         &self,
@@ -51,7 +55,7 @@ impl Remote {
 
     /// The same for the next message of a stream.
     pub async fn hear<R>(&self, call: impl Future<Output = Result<R, Status>>) -> Result<R, client::Error> {
-        let worded = async { call.await.map_err(|status| client::Error::from_status(&status, &self.server)) };
+        let worded = async { call.await.map_err(|status| client::Error::from_status(&status, &self.url())) };
         client::answer(Duration::ZERO, worded).await
     }
 }

@@ -96,10 +96,8 @@ impl Args {
         };
         let (verdict, printed) = match ended {
             Ok(submitted) => (submitted.receipt.verdict(), self.show(&submitted)),
-            Err(Some(error @ SendError::NotStored(_))) => {
-                (Verdict::DidNotAct, self.explain(&id, Verdict::DidNotAct, Some(error)))
-            }
-            Err(error) => (Verdict::InDoubt, self.explain(&id, Verdict::InDoubt, error)),
+            Err(error @ Some(SendError::NotStored(_))) => (Verdict::DidNotAct, self.explain(&id, error)),
+            Err(error) => (Verdict::InDoubt, self.explain(&id, error)),
         };
         Ok(output::keeping(receipts::exit_code(verdict), printed))
     }
@@ -159,20 +157,21 @@ impl Args {
     }
 
     /// With no error, it was interrupted.
-    fn explain(&self, id: &str, verdict: Verdict, error: Option<SendError>) -> anyhow::Result<()> {
+    fn explain(&self, id: &str, error: Option<SendError>) -> anyhow::Result<()> {
         let (reason, message) = match error.as_ref().map(SendError::cause) {
             None => ("INTERRUPTED", "Interrupted. That does not cancel the command.".to_owned()),
             Some(Error::Refused(refusal)) => (&*refusal.reason, refusal.message.clone()),
             Some(error @ Error::Unreachable { .. }) => ("UNREACHABLE", error.to_string()),
             Some(error @ Error::Lost { .. }) => ("ANSWER_LOST", error.to_string()),
         };
-        let stored = match &error {
-            Some(SendError::NotStored(_)) => "no",
-            Some(SendError::Unfinished { .. }) => "yes",
-            Some(SendError::InDoubt { .. }) | None => "unknown",
+        // A refusal has no verdict: an earlier run may have sent a command under this ID.
+        let (stored, verdict) = match &error {
+            Some(SendError::NotStored(_)) => ("no", None),
+            Some(SendError::Unfinished { .. }) => ("yes", Some(Verdict::InDoubt)),
+            Some(SendError::InDoubt { .. }) | None => ("unknown", Some(Verdict::InDoubt)),
         };
         output::note(format_args!("error: {}", inert(&message)));
-        if verdict == Verdict::DidNotAct {
+        if verdict.is_none() {
             output::note("Nothing was sent by this request.");
         } else {
             let line = |subcommand| inert(&wording::invocation(subcommand, id));
@@ -184,7 +183,7 @@ impl Args {
         }
         if self.json.wanted {
             let error = json!({ "reason": reason, "message": message, "stored": stored });
-            json::say(&json!({ "command_id": id, "verdict": verdict.to_string(), "error": error }))?;
+            json::say(&json!({ "command_id": id, "verdict": verdict, "error": error }))?;
         }
         Ok(())
     }

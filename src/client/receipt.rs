@@ -15,7 +15,8 @@ use crate::{
 pub struct Receipt(pb::Command);
 
 /// State and effect together, as a caller must act on them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     /// It succeeded, or the device was in that state already.

@@ -53,7 +53,7 @@ pub struct ImportArgs {
 impl ImportArgs {
     pub async fn run(self, remote: &Remote, json: Json) -> anyhow::Result<ExitCode> {
         let devices = sheet::read(&input::text(&self.file)?)
-            .map_err(|flaw| anyhow!("{}, {flaw}\nNothing was changed.", self.file.display()))?;
+            .map_err(|flaw| anyhow!("{}, {flaw} Nothing was changed.", self.file.display()))?;
         let changes: Vec<_> = devices
             .into_iter()
             .map(|(device_id, set)| pb::LabelChange { device_id, set, remove: Vec::new() })

@@ -108,6 +108,11 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
 fn device(row: &Row, keys: &[String], id_column: usize) -> Result<(String, Labels), Flaw> {
     let id = row.cells.get(id_column).cloned().unwrap_or_default();
     check_name("The device's ID", &id).map_err(|refusal| row.flaw(refusal))?;
+    if is_footer(&id) || row.cells.len() == 1 && keys.len() > 1 {
+        let cause =
+            format!("{id:?} looks like a note or a total. Remove the row, or add it with `devices label`.");
+        return Err(row.flaw(cause));
+    }
     let mut labels = Labels::new();
     for (column, cell) in row.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
         if is_rounded(cell) {
@@ -130,9 +135,15 @@ fn device(row: &Row, keys: &[String], id_column: usize) -> Result<(String, Label
     Ok((id, labels))
 }
 
-/// Such as `3.56938E+14`, which was once an IMEI.
+fn is_footer(id: &str) -> bool {
+    let words = id.trim_end_matches(':').to_lowercase();
+    matches!(words.as_str(), "total" | "totals" | "subtotal" | "grand total" | "sum") || id.contains(": ")
+}
+
+/// Such as `3.56938E+14`, which was once an IMEI. Spreadsheets do this from twelve digits up.
 fn is_rounded(cell: &str) -> bool {
-    cell.to_uppercase().contains("E+") && cell.replace(',', ".").parse::<f64>().is_ok()
+    cell.to_uppercase().contains("E+")
+        && cell.replace(',', ".").parse::<f64>().is_ok_and(|number| number >= 1e11)
 }
 
 #[cfg(test)]
@@ -145,7 +156,7 @@ mod tests {
         let expected = BTreeMap::from([("007".to_owned(), room), ("lamp".to_owned(), Labels::new())]);
         for text in [
             "device_id,room\n007,\"Hall, east\"\nlamp,\n",
-            "sep=;\r\nDevice ID;Room;\r\n007;Hall, east;\r\n;;\r\nlamp\r\n",
+            "sep=;\r\nDevice ID;Room;\r\n007;Hall, east;\r\n;;\r\nlamp;\r\n",
             "Device\r\rROOM\tID\r Hall, east \t007\u{a0}\r\tlamp",
             "id|room\n007|Hall, east\nid|room\nlamp|\nlamp|\n",
         ] {
@@ -163,6 +174,8 @@ mod tests {
             ("id,room\r\n\r\n,hall\r\n", "line 3: The device's ID is required"),
             ("id,room\nlamp,Hall, east\n", "line 2: \"east\" is in column 3"),
             ("id,room\nlamp,a\nlamp,b\n", "line 3: \"lamp\" has other labels on line 2"),
+            ("id,floor\nlamp,2\nTotal,2\n", "line 3: \"Total\" looks like a note"),
+            ("id,floor\nlamp,2\nChecked by Ann\n", "line 3: \"Checked by Ann\" looks like a note"),
             ("id;room\n3,56938E+14;a\n", "line 2: \"3,56938E+14\" is a long number"),
             (
                 "id,room\nlamp,\"hall\ndoor,yard\n",

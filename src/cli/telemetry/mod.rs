@@ -1,5 +1,7 @@
 //! Logs on standard error, and traces and metrics over OTLP as the standard `OTEL_*` variables say.
 
+mod watched;
+
 use std::{
     env,
     io::{self, IsTerminal},
@@ -29,6 +31,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
+use self::watched::Watched;
 use super::output::inert;
 
 /// How long an exit waits for a collector.
@@ -63,7 +66,10 @@ pub fn install(logs: &Logs) -> anyhow::Result<()> {
     };
     let traces = exporter.transpose().context("Traces cannot be exported")?.map(|exporter| {
         TRACES.get_or_init(|| {
-            SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build()
+            SdkTracerProvider::builder()
+                .with_resource(resource())
+                .with_batch_exporter(Watched::new(exporter))
+                .build()
         })
     });
     Ok(subscriber(logs.log_format, level, traces).try_init()?)
