@@ -15,7 +15,10 @@ use crate::{
     worker::{
         Attempt, Handler, Journal,
         journal::{Key, Record},
-        reports::{self, ID_REUSED, JOURNAL_FAILED, LANE_BUSY, STALE_FENCE, START_DEADLINE, WORKER_STOPPING},
+        reports::{
+            self, BEGUN_NOT_SAVED, ID_REUSED, JOURNAL_FAILED, LANE_BUSY, STALE_FENCE, START_DEADLINE,
+            WORKER_STOPPING,
+        },
     },
 };
 
@@ -86,6 +89,8 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             not_sent(START_DEADLINE)
         } else if self.stopping {
             not_sent(WORKER_STOPPING)
+        } else if self.journal().is_running_out() {
+            not_sent(BEGUN_NOT_SAVED)
         } else if self.lanes.take(&attempt) {
             let begun = Arc::new(rules::begun(record, &attempt, &order.delivery.fingerprint));
             self.busy.insert(begun.key.clone(), Busy::default());

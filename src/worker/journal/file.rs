@@ -7,7 +7,7 @@ use std::{
     path::Path,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicI64, AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst},
     },
     thread::{self, JoinHandle},
 };
@@ -48,6 +48,8 @@ struct Store {
     archive: Archive,
     memory: Mutex<Memory>,
     prune_before: AtomicI64,
+    /// The last fold failed, so the log can go no further than the end of its current half.
+    stuck: AtomicBool,
 }
 
 struct Memory {
@@ -114,13 +116,17 @@ impl Journal for FileJournal {
         self.blocking(move |writer| writer.save(&records)).await
     }
 
+    fn is_running_out(&self) -> bool {
+        self.0.store.stuck.load(SeqCst)
+    }
+
     async fn renew(&self) -> io::Result<()> {
         self.blocking(Writer::renew).await
     }
 
     fn prune(&self, now: Timestamp) {
         self.0.store.prune_before.store(now.0, SeqCst);
-        if self.0.store.archive.first_due(now).is_some()
+        if (self.is_running_out() || self.0.store.archive.first_due(now).is_some())
             && let Ok(mut background) = self.0.background.try_lock()
             && background.as_ref().is_none_or(JoinHandle::is_finished)
         {
@@ -150,7 +156,12 @@ impl Writer {
         }
         let (id, given_to) = checkpoint.identity.unzip();
         let writer = Self {
-            store: Arc::new(Store { archive, memory: Mutex::new(memory), prune_before: AtomicI64::new(0) }),
+            store: Arc::new(Store {
+                archive,
+                memory: Mutex::new(memory),
+                prune_before: AtomicI64::new(0),
+                stuck: AtomicBool::new(false),
+            }),
             background: Mutex::default(),
             id: Mutex::new(id.unwrap_or_default()),
             identity,
@@ -220,7 +231,9 @@ impl Store {
 
     fn fold(&self) -> io::Result<()> {
         let Some((records, mark)) = lock(&self.memory).folding.clone() else { return Ok(()) };
-        self.archive.fold(records.values(), mark)?;
+        let folded = self.archive.fold(records.values(), mark);
+        self.stuck.store(folded.is_err(), SeqCst);
+        folded?;
         lock(&self.memory).folding = None;
         Ok(())
     }

@@ -40,6 +40,11 @@ pub trait Journal: Send + Sync + 'static {
     /// error, any leading part of them may have been stored.
     fn save(&self, records: Vec<Arc<Record>>) -> impl Future<Output = io::Result<()>> + Send;
 
+    /// Whether saves will soon fail. Nothing begins then, so the room that is left goes to outcomes.
+    fn is_running_out(&self) -> bool {
+        false
+    }
+
     /// Durably takes a new ID, and keeps the records.
     fn renew(&self) -> impl Future<Output = io::Result<()>> + Send;
 

@@ -2,7 +2,10 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use tokio::sync::RwLock;
@@ -18,6 +21,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct Faults {
     failing: Arc<Mutex<Option<Choice>>>,
+    pub running_out: Arc<AtomicBool>,
     /// Saves wait while a test holds this for writing.
     pub stall: Arc<RwLock<()>>,
 }
@@ -44,6 +48,10 @@ impl Journal for Faulty {
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.0.save(records).await
+    }
+
+    fn is_running_out(&self) -> bool {
+        self.1.running_out.load(Ordering::SeqCst)
     }
 
     fn id(&self) -> JournalId {

@@ -73,6 +73,19 @@ async fn nothing_runs_unless_begun_is_saved() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_journal_that_is_running_out_keeps_its_room_for_outcomes() {
+    let (door, rig, mut peer) = door().await;
+    peer.deliver("slow", 1);
+    peer.executing().await;
+    rig.faults.running_out.store(true, std::sync::atomic::Ordering::SeqCst);
+    let refused = peer.ask(Deliver(peer.delivery("a", 2))).await;
+    assert_eq!((refused.status(), refused.reason.as_str()), (NotSent, "JOURNAL_FAILED"));
+    door.finish.cancel();
+    assert_eq!(peer.ended().await, (1, Success));
+    assert_eq!(door.runs(), ["slow"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outcome_that_cannot_be_saved_is_unknown_and_never_runs_again() {
     let (door, rig, mut peer) = door().await;
     rig.faults.fail(|record| !record.is_begun());
