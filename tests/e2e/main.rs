@@ -6,3 +6,4 @@ mod harness;
 
 mod database_urls;
 mod harness_checks;
+mod worker_start;

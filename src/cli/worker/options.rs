@@ -1,12 +1,17 @@
 //! The options that every kind of worker takes.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    thread,
+    time::Duration,
+};
 
 use crate::{
     cli::{remote::Remote, signals},
     client::Server,
     model::{WorkerId, parse_duration},
-    worker::{FileJournal, Handler, Worker},
+    worker::{FileJournal, Handler, Worker, journal::OpenError},
 };
 
 #[derive(clap::Args)]
@@ -34,7 +39,7 @@ impl Options {
     /// Opens the journal. Check everything else first, so that a mistake leaves no file behind.
     pub fn worker(self, default_capacity: u32) -> anyhow::Result<Worker<FileJournal, Server>> {
         let server = self.remote.server()?;
-        let mut worker = Worker::new(self.id, FileJournal::open(&self.journal)?, server)
+        let mut worker = Worker::new(self.id, open(&self.journal)?, server)
             .capacity(self.capacity.unwrap_or(default_capacity));
         if let Some(interval) = self.start_interval {
             worker = worker.start_interval(interval);
@@ -44,6 +49,17 @@ impl Options {
         }
         Ok(worker)
     }
+}
+
+/// A worker that was killed just now keeps its lock until the system has cleared it away.
+fn open(path: &Path) -> Result<FileJournal, OpenError> {
+    for _ in 0..20 {
+        match FileJournal::open(path) {
+            Err(OpenError::InUse(_)) => thread::sleep(Duration::from_millis(50)),
+            opened => return opened,
+        }
+    }
+    FileJournal::open(path)
 }
 
 /// Runs a worker until SIGTERM or Ctrl-C, and then drains it.
