@@ -18,7 +18,19 @@ pub mod worker;
 pub mod adapters;
 
 #[cfg(feature = "server")]
+pub mod machine;
+
+#[cfg(feature = "server")]
+pub mod engine;
+
+#[cfg(feature = "server")]
 pub mod postgres;
+
+#[cfg(feature = "server")]
+pub mod api;
+
+#[cfg(feature = "server")]
+pub mod server;
 
 #[cfg(feature = "cli")]
 pub mod cli;

@@ -3,6 +3,7 @@
 mod apply;
 mod bench;
 mod cancel;
+mod database;
 pub mod dev;
 mod devices;
 mod filter;
@@ -16,6 +17,7 @@ mod receipts;
 mod remote;
 mod resolve;
 mod send;
+mod serve;
 mod signals;
 mod telemetry;
 mod watch;
@@ -39,6 +41,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
+    /// Migrates a database, then serves from it.
+    Serve(serve::Args),
     /// Stores a catalog file of command types and devices.
     Apply(apply::Args),
     /// Sends a command and waits for its outcome.
@@ -63,6 +67,12 @@ enum Action {
     Pause(pause::PauseArgs),
     /// Lifts a pause.
     Resume(pause::ResumeArgs),
+    /// Brings a database's schema up to date.
+    Migrate(database::MigrateArgs),
+    /// Says that a database was restored. Its live unsafe commands become unknown, and are not sent.
+    Recover(database::RecoverArgs),
+    /// Names what is wrong with a deployment.
+    Doctor(database::DoctorArgs),
     /// Measures a server's throughput and latency, with its own callers, worker and devices.
     Bench(bench::Args),
 }
@@ -70,6 +80,10 @@ enum Action {
 impl Action {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Serve(args) => args.run().await,
+            Self::Migrate(args) => args.run().await,
+            Self::Recover(args) => args.run().await,
+            Self::Doctor(args) => args.run().await,
             Self::Apply(args) => args.run().await,
             Self::Send(args) => args.run().await,
             Self::Get(args) => args.run().await,

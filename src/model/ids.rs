@@ -26,6 +26,10 @@ macro_rules! name {
             pub fn as_str(&self) -> &str {
                 &self.0
             }
+
+            pub fn shared(&self) -> Arc<str> {
+                self.0.clone()
+            }
         }
 
         impl Deref for $name {
@@ -90,6 +94,12 @@ name!(
 impl CommandId {
     /// IDs that the server derives begin with this, and callers cannot submit them.
     pub const RESERVED_PREFIX: &str = "actonce/";
+}
+
+impl From<WorkerId> for Actor {
+    fn from(worker: WorkerId) -> Self {
+        Self(worker.0)
+    }
 }
 
 impl Fleet {

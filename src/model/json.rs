@@ -10,6 +10,11 @@ pub type Object = Map<String, Value>;
 /// The marker that stands where something was cut.
 pub const CUT: &str = "actonce_cut";
 
+/// The JSON of one of our own types. Their keys are all text, so this cannot fail.
+pub fn to_text(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 /// About the bytes that a value takes as a protobuf `Value`, never fewer.
 pub fn size(value: &Value) -> usize {
     const FRAMING: usize = 8;

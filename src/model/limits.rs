@@ -14,6 +14,7 @@ pub const MESSAGE_BYTES: usize = 4096;
 pub const LABELS: usize = 32;
 pub const BATCH_COMMANDS: usize = 1000;
 pub const WAITING_PER_DEVICE: usize = 10_000;
+pub const WORKERS_PER_DEVICE: usize = 16;
 pub const WAIT: Duration = Duration::from_secs(300);
 /// Any timeout, `ttl` or retention.
 pub const DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 3600);

@@ -2,20 +2,40 @@
 
 #[cfg(feature = "server")]
 pub mod catalog;
+mod command;
+mod device;
+mod filter;
 mod ids;
 pub mod json;
 pub mod limits;
+mod log;
 mod nearest;
+mod pause;
 mod policy;
+pub mod reason;
 mod refusal;
+mod report;
 mod state;
+mod status;
 mod time;
 mod trace;
 
+pub use command::*;
+pub use device::*;
+pub use filter::*;
 pub use ids::*;
+pub use log::*;
 pub use nearest::*;
+pub use pause::*;
 pub use policy::*;
 pub use refusal::*;
+pub use report::*;
 pub use state::*;
+pub use status::*;
 pub use time::*;
 pub use trace::*;
+
+/// Lets stored JSON leave out what is empty.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

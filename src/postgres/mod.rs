@@ -1,5 +1,44 @@
-//! The store, on PostgreSQL.
+//! The store, on PostgreSQL. Every call is one statement on a pooled connection, with no session state.
 
+mod call;
 pub mod connection;
+mod doctor;
+mod list;
+mod migrate;
+mod read;
+mod record;
+mod store;
 mod tls;
 mod url;
+mod write;
+
+use deadpool_postgres::Pool;
+
+pub use doctor::{Finding, Severity};
+pub use migrate::MigrateError;
+
+use self::connection::InvalidUrl;
+
+/// Lookups and upkeep share these.
+const READERS: usize = 8;
+/// The write path has its own, so that slow readers cannot hold up a command.
+const WRITERS: usize = 4;
+
+pub struct Postgres {
+    readers: Pool,
+    writers: Pool,
+    lossless_failover: bool,
+}
+
+impl Postgres {
+    /// Connects when it is first used.
+    pub fn new(url: &str) -> Result<Self, InvalidUrl> {
+        let (readers, writers) = (connection::pool(url, READERS)?, connection::pool(url, WRITERS)?);
+        Ok(Self { readers, writers, lossless_failover: false })
+    }
+
+    /// Declares that a standby which takes over has every commit, so a failover starts no new epoch.
+    pub fn with_lossless_failover(self, lossless_failover: bool) -> Self {
+        Self { lossless_failover, ..self }
+    }
+}

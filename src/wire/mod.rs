@@ -2,6 +2,8 @@
 
 pub mod json;
 pub mod refusal;
+#[cfg(feature = "server")]
+pub mod service;
 pub mod time;
 pub mod trace;
 mod words;

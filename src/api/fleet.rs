@@ -1,0 +1,57 @@
+//! `FleetService`.
+
+use tonic::{Request, Response};
+
+use super::{Api, Reply, open};
+use crate::{
+    model::Pause,
+    wire::{
+        pb::{self, fleet_service_server::FleetService},
+        service::{fleet, request},
+    },
+};
+
+const WORKERS_PER_PAGE: usize = 1000;
+
+#[tonic::async_trait]
+impl FleetService for Api {
+    async fn apply_catalog(
+        &self,
+        request: Request<pb::ApplyCatalogRequest>,
+    ) -> Reply<pb::ApplyCatalogResponse> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(fleet::plan(
+            self.engine.apply(&caller.fleet, &request.toml, request.dry_run).await?,
+        )))
+    }
+
+    async fn list_workers(&self, request: Request<pb::ListWorkersRequest>) -> Reply<pb::ListWorkersResponse> {
+        let (caller, request) = open(request)?;
+        let all = self.engine.workers(&caller.fleet).await?.into_iter();
+        let mut rest = all.filter(|(worker, _)| *worker.id > *request.page_token);
+        let workers: Vec<_> =
+            rest.by_ref().take(WORKERS_PER_PAGE).map(|(it, devices)| fleet::worker(it, devices)).collect();
+        let next_page_token =
+            rest.next().and(workers.last()).map(|last| last.worker_id.clone()).unwrap_or_default();
+        Ok(Response::new(pb::ListWorkersResponse { workers, next_page_token }))
+    }
+
+    async fn pause(&self, request: Request<pb::PauseRequest>) -> Reply<pb::PauseResponse> {
+        let (caller, request) = open(request)?;
+        let (scope, note) = (fleet::scope(request.scope)?, request::note(request.note)?);
+        let pause = Pause { scope, note, actor: caller.actor, time: self.engine.now() };
+        Ok(Response::new(pb::PauseResponse { duplicate: !self.engine.pause(&caller.fleet, &pause).await? }))
+    }
+
+    async fn resume(&self, request: Request<pb::ResumeRequest>) -> Reply<pb::ResumeResponse> {
+        let (caller, request) = open(request)?;
+        let lifted = self.engine.resume(&caller.fleet, &fleet::scope(request.scope)?).await?;
+        Ok(Response::new(pb::ResumeResponse { duplicate: !lifted }))
+    }
+
+    async fn list_pauses(&self, request: Request<pb::ListPausesRequest>) -> Reply<pb::ListPausesResponse> {
+        let (caller, _) = open(request)?;
+        let pauses = self.engine.settings(&caller.fleet).await?.pauses;
+        Ok(Response::new(pb::ListPausesResponse { pauses: pauses.into_iter().map(fleet::pause).collect() }))
+    }
+}

@@ -1,0 +1,160 @@
+//! `WorkerService`: one task per stream, which passes events in and instructions out.
+
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use prost::Message;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Api, Replies, Reply, open};
+use crate::{
+    engine::{Attachment, Engine, Outgoing},
+    model::{Code, Fleet, Refusal, limits},
+    wire::{
+        pb::{self, worker_service_server::WorkerService},
+        service::attach,
+        time::duration_to_wire,
+    },
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// Three heartbeats.
+const SILENCE: Duration = Duration::from_secs(6);
+
+#[tonic::async_trait]
+impl WorkerService for Api {
+    type AttachStream = Replies<pb::AttachResponse>;
+
+    async fn attach(&self, request: Request<Streaming<pb::AttachRequest>>) -> Reply<Self::AttachStream> {
+        let (caller, requests) = open(request)?;
+        Ok(Response::new(attach_stream(self.engine.clone(), caller.fleet, requests)))
+    }
+}
+
+/// The responses to a worker's requests. The task behind it ends when either side is dropped or goes silent.
+pub fn attach_stream(
+    engine: Engine,
+    fleet: Fleet,
+    requests: impl Stream<Item = Result<pb::AttachRequest, Status>> + Unpin + Send + 'static,
+) -> Replies<pb::AttachResponse> {
+    let (responses, receiver) = mpsc::channel(4);
+    tokio::spawn(async move {
+        let mut session = Session { engine, responses, saved_events: 0, sent_at: Instant::now() };
+        if let Err(status) = session.run(&fleet, requests).await {
+            let _ = timeout(SILENCE, session.responses.send(Err(status))).await;
+        }
+    });
+    Box::pin(ReceiverStream::new(receiver))
+}
+
+struct Session {
+    engine: Engine,
+    responses: mpsc::Sender<Result<pb::AttachResponse, Status>>,
+    saved_events: u64,
+    sent_at: Instant,
+}
+
+fn silent() -> Status {
+    Refusal::new(
+        Code::Unavailable,
+        "STREAM_SILENT",
+        "The stream was silent for three heartbeats. Attach again.",
+    )
+    .into()
+}
+
+impl Session {
+    async fn run(
+        &mut self,
+        fleet: &Fleet,
+        mut requests: impl Stream<Item = Result<pb::AttachRequest, Status>> + Unpin,
+    ) -> Result<(), Status> {
+        let Some(mut first) = timeout(SILENCE, requests.next()).await.map_err(|_| silent())?.transpose()?
+        else {
+            return Ok(());
+        };
+        let clock = self.sample(&first);
+        let attachment = self.engine.attach(fleet, &attach::hello(first.hello.take())?).await?;
+        let heartbeat_interval = Some(duration_to_wire(HEARTBEAT));
+        let welcome = Some(pb::Welcome { heartbeat_interval, journal_rewound: attachment.is_none() });
+        self.send(pb::AttachResponse { welcome, clock, ..Default::default() }).await?;
+        let Some(mut attachment) = attachment else { return Ok(()) };
+        pass_in(first, &mut attachment).await;
+
+        let mut heard_at = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                outgoing = attachment.next() => self.pass_out(outgoing?).await?,
+                request = requests.next() => {
+                    let Some(request) = request.transpose()? else { return Ok(()) };
+                    if let clock @ Some(_) = self.sample(&request) {
+                        self.send(pb::AttachResponse { clock, ..Default::default() }).await?;
+                    }
+                    pass_in(request, &mut attachment).await;
+                    heard_at = Instant::now();
+                }
+                () = sleep_until((self.sent_at + HEARTBEAT / 2).min(heard_at + SILENCE)) => {
+                    if heard_at.elapsed() >= SILENCE {
+                        return Err(silent());
+                    }
+                    self.send(pb::AttachResponse::default()).await?;
+                }
+            }
+        }
+    }
+
+    fn sample(&self, request: &pb::AttachRequest) -> Option<pb::ClockSample> {
+        let sample = |worker_clock| pb::ClockSample {
+            worker_clock,
+            receive_time: Some(self.engine.latest_time().into()),
+        };
+        (request.worker_clock != 0).then(|| sample(request.worker_clock))
+    }
+
+    async fn pass_out(&mut self, outgoing: Outgoing) -> Result<(), Status> {
+        let mut response = pb::AttachResponse::default();
+        match outgoing {
+            Outgoing::Instructions(instructions) => {
+                let mut bytes = 0;
+                for instruction in instructions.into_iter().map(attach::instruction) {
+                    let size = instruction.encoded_len() + 8;
+                    if bytes + size > limits::REPLY_BYTES {
+                        self.send(std::mem::take(&mut response)).await?;
+                        bytes = 0;
+                    }
+                    bytes += size;
+                    response.instructions.push(instruction);
+                }
+            }
+            Outgoing::Saved(count) => self.saved_events = count,
+            Outgoing::Draining => response.draining = true,
+            Outgoing::Drained => response.drained = true,
+            Outgoing::Replaced => {}
+        }
+        self.send(response).await
+    }
+
+    async fn send(&mut self, response: pb::AttachResponse) -> Result<(), Status> {
+        let response = pb::AttachResponse { saved_events: self.saved_events, ..response };
+        self.responses.send_timeout(Ok(response), SILENCE).await.map_err(|_| silent())?;
+        self.sent_at = Instant::now();
+        Ok(())
+    }
+}
+
+async fn pass_in(request: pb::AttachRequest, attachment: &mut Attachment) {
+    let count = request.events.len();
+    if count > 0 {
+        let events = request.events.into_iter().filter_map(attach::event).collect();
+        attachment.push(events, count, request.journal_position).await;
+    }
+    if request.draining {
+        attachment.drain();
+    }
+}

@@ -1,0 +1,124 @@
+//! Takes the next batch off the queue and groups it by device.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Writer;
+use crate::{
+    engine::{Read, ticket::Work, weight},
+    machine::{Input, View},
+    model::{CommandId, DeviceId, IntentKey},
+};
+
+/// A batch takes at most this many inputs, this many KiB of them, and this many poked devices.
+pub const INPUTS: usize = 4096;
+const KIBIBYTES: usize = 16 * 1024;
+const POKES: usize = 1024;
+
+/// One device's part of a batch.
+pub struct Share {
+    pub device: DeviceId,
+    /// Each with its place in the batch.
+    pub work: Vec<(usize, Work)>,
+    /// `None` until it has been read.
+    pub view: Option<View>,
+    /// The commands that its inputs name have been read, so one that is absent does not exist.
+    pub names_read: bool,
+}
+
+impl Share {
+    /// Whether an input names a command that only the database can tell about.
+    pub fn names_strangers(&self) -> bool {
+        self.strangers().next().is_some()
+    }
+
+    fn strangers(&self) -> impl Iterator<Item = &CommandId> {
+        let named = self.work.iter().filter_map(|(_, work)| work.input.command_id());
+        named.filter(|id| self.view.as_ref().is_none_or(|view| !view.commands.contains_key(*id)))
+    }
+
+    /// Adds what this share lacks to `read`.
+    pub fn ask_for<'a>(&'a self, read: &mut Read<'a>) {
+        if self.view.is_some() { &mut read.cached } else { &mut read.missing }.push(&self.device);
+        if self.names_strangers() {
+            read.ids.extend(self.work.iter().filter_map(|(_, work)| work.input.command_id()));
+            read.intents.extend(self.work.iter().filter_map(|(_, work)| work.input.intent_key()));
+        }
+    }
+}
+
+/// The IDs and keys that a batch may claim, and for which device.
+#[derive(Default)]
+struct Claims {
+    ids: HashMap<CommandId, DeviceId>,
+    intents: HashMap<IntentKey, DeviceId>,
+}
+
+impl Claims {
+    /// A device can lose a race and drop out of the commit, so no other device's answer may rest on its claims.
+    fn admit(&mut self, work: &Work) -> bool {
+        if !matches!(work.input, Input::Submit(_) | Input::Cancel(_)) {
+            return true;
+        }
+        let claim = || work.device.clone();
+        work.input
+            .command_id()
+            .is_none_or(|id| *self.ids.entry(id.clone()).or_insert_with(claim) == work.device)
+            && (work.input.intent_key())
+                .is_none_or(|key| *self.intents.entry(key.clone()).or_insert_with(claim) == work.device)
+    }
+}
+
+impl Writer {
+    pub(super) fn gather(&mut self) -> Vec<Share> {
+        let mut shares: Vec<Share> = Vec::new();
+        let mut places: HashMap<DeviceId, usize> = HashMap::with_capacity(self.queue.len().min(INPUTS));
+        let mut share_of = |device: &DeviceId, shares: &mut Vec<Share>| {
+            *places.entry(device.clone()).or_insert_with(|| {
+                let view = self.cache.take(device);
+                shares.push(Share { device: device.clone(), work: Vec::new(), view, names_read: false });
+                shares.len() - 1
+            })
+        };
+
+        let (mut claims, mut deferred, mut deferred_devices) =
+            (Claims::default(), Vec::new(), HashSet::new());
+        let (mut index, mut kibibytes) = (0, 0);
+        while index + deferred.len() < self.batch_limit
+            && kibibytes < KIBIBYTES
+            && let Some(work) = self.queue.pop_front()
+        {
+            if deferred_devices.contains(&work.device) || !claims.admit(&work) {
+                deferred_devices.insert(work.device.clone());
+                deferred.push(work);
+                continue;
+            }
+            kibibytes += weight(&work.input);
+            let place = share_of(&work.device, &mut shares);
+            shares[place].work.push((index, work));
+            index += 1;
+        }
+        for work in deferred.into_iter().rev() {
+            self.queue.push_front(work);
+        }
+        let pokes = if self.batch_limit == INPUTS || index == 0 { POKES.min(self.batch_limit) } else { 0 };
+        for device in std::iter::from_fn(|| self.pokes.pop_first()).take(pokes) {
+            share_of(&device, &mut shares);
+        }
+        shares
+    }
+
+    /// Puts shares that were not stored back at the front, in their order of arrival.
+    pub(super) fn requeue(&mut self, shares: impl IntoIterator<Item = Share>) {
+        let mut work = Vec::new();
+        for share in shares {
+            if share.work.is_empty() || self.links.serves(&share.device) {
+                self.pokes.insert(share.device);
+            }
+            work.extend(share.work);
+        }
+        work.sort_by_key(|(index, _)| std::cmp::Reverse(*index));
+        for (_, work) in work {
+            self.queue.push_front(work);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Which commands, events or devices a reader wants. An empty field matches everything.
+
+use std::collections::BTreeSet;
+
+use super::{
+    CommandId, CorrelationId, DeviceId, DeviceView, Entry, IntentKey, Labels, Presence, State, Transition,
+    TypeName, WorkerId, has_labels,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CommandFilter {
+    pub command_ids: BTreeSet<CommandId>,
+    pub device_ids: BTreeSet<DeviceId>,
+    pub types: BTreeSet<TypeName>,
+    pub states: BTreeSet<State>,
+    pub correlation_id: Option<CorrelationId>,
+    pub labels: Labels,
+    pub needs_review: bool,
+    pub worker_ids: BTreeSet<WorkerId>,
+    pub reasons: BTreeSet<String>,
+    pub intent_key: Option<IntentKey>,
+}
+
+impl CommandFilter {
+    pub fn matches_entry(&self, entry: &Entry) -> bool {
+        admits(&self.device_ids, &entry.device_id)
+            && admits(&self.command_ids, &entry.command_id)
+            && admits(&self.types, &entry.type_name)
+            && self.correlation_id.as_ref().is_none_or(|wanted| *wanted == entry.correlation_id)
+            && (self.intent_key.is_none() || self.intent_key == entry.intent_key)
+            && (!self.needs_review || entry.needs_review)
+            && (self.worker_ids.is_empty()
+                || entry.worker_id.as_ref().is_some_and(|id| self.worker_ids.contains(id)))
+            && has_labels(&entry.labels, &self.labels)
+    }
+
+    pub fn matches_transition(&self, transition: &Transition) -> bool {
+        admits(&self.states, &transition.to)
+            && (self.reasons.is_empty() || self.reasons.contains(transition.cause.reason.as_ref()))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeviceFilter {
+    pub device_ids: BTreeSet<DeviceId>,
+    pub labels: Labels,
+    pub presences: BTreeSet<Presence>,
+}
+
+impl DeviceFilter {
+    pub fn matches(&self, view: &DeviceView) -> bool {
+        admits(&self.device_ids, &view.id)
+            && has_labels(&view.device.labels, &self.labels)
+            && admits(&self.presences, &view.standing.presence)
+    }
+}
+
+fn admits<T: Ord>(wanted: &BTreeSet<T>, value: &T) -> bool {
+    wanted.is_empty() || wanted.contains(value)
+}

@@ -1,0 +1,5 @@
+select device_id, json_build_array(labels, wake, servings, memory::json)::text
+from actonce.devices
+where fleet = $1 and device_id > $2 and ($3::text[] is null or device_id = any($3)) and labels @> $4::jsonb
+order by device_id
+limit $5

@@ -1,0 +1,111 @@
+//! Wires the store, the engine and the services to one port, and shuts them down in order.
+
+mod connections;
+mod probes;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use opentelemetry_prometheus_text_exporter::PrometheusExporter;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use uuid::Uuid;
+
+use crate::{
+    api::{self, Caller},
+    engine::{self, Engine, Replica, StoreError},
+    postgres::{MigrateError, Postgres, connection::InvalidUrl},
+    wire,
+};
+
+/// How long a stopping replica gives its calls to finish and its workers to move.
+const DRAIN: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub database_url: String,
+    /// How long payloads and audit rows are kept. `None` keeps them for ever.
+    pub history_retention: Option<Duration>,
+    /// A standby that takes over has every commit, so a failover starts no new epoch.
+    pub lossless_failover: bool,
+    /// What `/metrics` serves.
+    pub metrics: Option<PrometheusExporter>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Url(#[from] InvalidUrl),
+    #[error(transparent)]
+    Database(#[from] MigrateError),
+    #[error("Without tokens, anyone who reaches {0} could send commands. Listen on a loopback address.")]
+    NotLoopback(SocketAddr),
+    #[error("The listener cannot be used: {0}.")]
+    Listener(#[from] std::io::Error),
+    #[error("Reflection cannot be set up: {0}.")]
+    Reflection(#[from] tonic_reflection::server::Error),
+}
+
+impl From<StoreError> for StartError {
+    fn from(error: StoreError) -> Self {
+        Self::Database(error.into())
+    }
+}
+
+pub struct Server {
+    listener: TcpListener,
+    engine: Engine,
+    router: axum::Router,
+}
+
+impl Server {
+    /// Migrates the database and starts the engine. Calls are taken once `run` is called.
+    pub async fn start(listener: TcpListener, options: Options) -> Result<Self, StartError> {
+        let address = listener.local_addr()?;
+        if !address.ip().is_loopback() {
+            return Err(StartError::NotLoopback(address));
+        }
+        let store = Postgres::new(&options.database_url)?.with_lossless_failover(options.lossless_failover);
+        for migration in store.migrate().await? {
+            tracing::debug!(migration, "Applied a migration");
+        }
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| address.ip().to_string());
+        let replica = Replica { id: Uuid::new_v4(), name: format!("{host}:{}", address.port()).into() };
+        let engine_options = engine::Options { replica, history_retention: options.history_retention };
+        let engine = Engine::start(Arc::new(store), engine_options).await?;
+
+        let reflection = || {
+            [wire::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, tonic_types::pb::FILE_DESCRIPTOR_SET]
+                .into_iter()
+                .fold(tonic_reflection::server::Builder::configure(), |all, set| {
+                    all.register_encoded_file_descriptor_set(set)
+                })
+        };
+        let routes = Routes::new(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .add_service(probes::health(&engine).await);
+        let router = api::router(engine.clone(), routes)
+            .layer(axum::Extension(Caller::anonymous()))
+            .merge(probes::metrics(engine.clone(), options.metrics));
+        Ok(Self { listener, engine, router })
+    }
+
+    /// Serves until `stop`, then drains for a bounded time.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let closing = CancellationToken::new();
+        let serving = connections::serve(self.listener, self.router, closing.clone());
+        let deadline = async {
+            stop.await;
+            tracing::info!("Draining");
+            // Streams end first, since a graceful shutdown waits for them.
+            self.engine.drain();
+            closing.cancel();
+            tokio::time::sleep(DRAIN).await;
+        };
+        tokio::select! {
+            () = serving => {}
+            () = deadline => {}
+        }
+        self.engine.stop().await;
+    }
+}
