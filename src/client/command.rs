@@ -144,8 +144,8 @@ fn check(value: &Value, levels: usize) -> Result<(), Refusal> {
             if number.as_f64().is_none_or(|double| double.abs() >= limits::WHOLE_NUMBER) =>
         {
             Err(Refusal::invalid(
-                "NUMBER_TOO_LARGE",
-                format!("params hold {number}, and numbers from 2^53 up get rounded. Send it as a string."),
+                "NUMBER_OUT_OF_RANGE",
+                "params have a number of 2^53 or more, which a double would round. Send it as a string.",
             ))
         }
         Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => Ok(()),
