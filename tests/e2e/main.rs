@@ -6,4 +6,5 @@ mod harness;
 
 mod database_urls;
 mod harness_checks;
+mod worker_exec;
 mod worker_start;
