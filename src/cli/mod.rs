@@ -43,6 +43,8 @@ struct Arguments {
 enum Action {
     /// Migrates a database, then serves from it.
     Serve(serve::Args),
+    /// Runs a private PostgreSQL, a server and demo devices, to try things on this machine.
+    Dev(dev::Args),
     /// Stores a catalog file of command types and devices.
     Apply(apply::Args),
     /// Sends a command and waits for its outcome.
@@ -84,6 +86,7 @@ impl Action {
             Self::Migrate(args) => args.run().await,
             Self::Recover(args) => args.run().await,
             Self::Doctor(args) => args.run().await,
+            Self::Dev(args) => args.run().await,
             Self::Apply(args) => args.run().await,
             Self::Send(args) => args.run().await,
             Self::Get(args) => args.run().await,

@@ -4,7 +4,9 @@
 
 mod harness;
 
+mod apply;
 mod database_urls;
+mod dev;
 mod harness_checks;
 mod worker_exec;
 mod worker_start;

@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use rustix::process::{Pid, Signal, kill_process};
+use uuid::Uuid;
 
 use super::Installation;
 
@@ -18,6 +19,7 @@ pub(super) const DATA: &str = "data";
 /// A new cluster is built here, so that an interrupted start leaves no half of one.
 const UNFINISHED: &str = "data.new";
 const LOG: &str = "postgres.log";
+const SOCKET_FOLDER: &str = "/tmp/actonce-";
 const TAKEOVER_TIME: Duration = Duration::from_secs(60);
 pub(super) const POLL: Duration = Duration::from_millis(20);
 
@@ -69,6 +71,7 @@ impl Cluster {
         let path = self.folder.join(LOG);
         let log = (File::options().create(true).append(true).mode(0o600).open(&path))
             .with_context(|| format!("{path:?} cannot be written. Run this as the user who made it"))?;
+        let old_socket_folder = self.status_line(4);
         let (began, mut asked) = (Instant::now(), false);
         loop {
             match log.try_lock() {
@@ -88,6 +91,10 @@ impl Cluster {
             std::thread::sleep(POLL);
         }
         unless_absent(fs::remove_file(self.data().join("postmaster.pid")))?;
+        if let Some(folder) = old_socket_folder.filter(|path| is_socket_folder(path)) {
+            // It may be gone, or after a reboot be someone else's.
+            let _ = fs::remove_dir_all(folder);
+        }
         log.set_len(0)?;
         Ok(log)
     }
@@ -104,7 +111,14 @@ impl Cluster {
         )
     }
 
-    pub(super) fn make_private_folder(&self, path: &Path) -> anyhow::Result<()> {
+    /// A socket's path has room for about 100 bytes, so it cannot be in the data folder or in TMPDIR.
+    pub(super) fn make_socket_folder(&self) -> anyhow::Result<String> {
+        let folder = format!("{SOCKET_FOLDER}{}", Uuid::new_v4().simple());
+        self.make_private_folder(folder.as_ref())?;
+        Ok(folder)
+    }
+
+    fn make_private_folder(&self, path: &Path) -> anyhow::Result<()> {
         let (user, group) = self.installation.account.unzip();
         std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
             .create(path)
@@ -138,6 +152,10 @@ impl Cluster {
         let lines: Vec<_> = log.lines().collect();
         format!("{path:?} ends with:\n{}", lines[lines.len().saturating_sub(12)..].join("\n"))
     }
+}
+
+fn is_socket_folder(path: &str) -> bool {
+    path.strip_prefix(SOCKET_FOLDER).is_some_and(|id| Uuid::try_parse(id).is_ok())
 }
 
 fn unless_absent(removal: std::io::Result<()>) -> std::io::Result<()> {

@@ -29,9 +29,7 @@ impl Postgres {
     /// `name=value`, say so.
     pub fn start(cluster: &Cluster, settings: &[String]) -> anyhow::Result<Self> {
         let log = cluster.take_over()?;
-        // A socket's path has room for about 100 bytes, so it cannot be in the data folder or in TMPDIR.
-        let socket_folder = format!("/tmp/actonce-{}", uuid::Uuid::new_v4().simple());
-        cluster.make_private_folder(socket_folder.as_ref())?;
+        let socket_folder = cluster.make_socket_folder()?;
 
         let mut command = cluster.command("postgres", DATA, log)?;
         command.args(["-k", &socket_folder, "-c", "listen_addresses=", "-c", "fsync=on"]);
