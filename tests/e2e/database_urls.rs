@@ -137,3 +137,17 @@ async fn a_wrong_password_is_named_as_the_cause_and_not_shown() {
     let error = format!("{:?}", ask(&database.url(), "SELECT ''").await.unwrap_err());
     assert!(error.contains("password authentication failed") && !error.contains("hunter2"), "{error}");
 }
+
+#[tokio::test]
+async fn commands_run_through_a_pooler_in_transaction_mode() {
+    let pooler = Pooler::start(&Database::fresh().await, 3).await;
+    let server = Server::start(&pooler.url).await;
+    server.apply(CATALOG).await;
+    let worker = ExecWorker::start(&server, "w1", &["door-1"]).await;
+    let ids: Vec<_> = (0..20).map(|number| format!("order-{number}")).collect();
+    for id in &ids {
+        server.submit(spec(id, "door-1", "door.unlock")).await.unwrap();
+    }
+    server.wait_for("order-19", pb::State::Succeeded).await;
+    assert_eq!(worker.runs(), ids);
+}

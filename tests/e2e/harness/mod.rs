@@ -21,6 +21,7 @@ mod cluster;
 mod database;
 mod exec_worker;
 mod janitor;
+mod pooler;
 mod port;
 mod process;
 mod proxy;
@@ -35,6 +36,7 @@ pub use self::{
     database::Database,
     exec_worker::ExecWorker,
     janitor::scratch,
+    pooler::Pooler,
     port::Port,
     process::{Output, Process, actonce, program, run},
     proxy::Proxy,
