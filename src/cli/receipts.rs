@@ -141,8 +141,9 @@ fn advise(receipt: &Receipt) -> anyhow::Result<()> {
     let line = |subcommand| inert(&wording::invocation(subcommand, &receipt.command_id));
     if receipt.needs_review {
         output::say(format_args!(
-            "\nIt needs review, and is never sent again. Check the device, then record what you found:\n  {}",
-            line("resolve --acted|--did-not-act --note TEXT")
+            "\nIt needs review, and is never sent again. Check the device, then record what you found:\n  {}\n  {}",
+            line("resolve --acted --note TEXT"),
+            line("resolve --did-not-act --note TEXT")
         ))?;
     } else if !receipt.done {
         output::say(format_args!("\nWait for its outcome with: {}", line("get --wait 1m")))?;

@@ -140,12 +140,11 @@ impl Roster {
     }
 
     pub fn view(&self, id: DeviceId, mut device: Device) -> DeviceView {
-        let lost_at =
-            device
-                .servings
-                .iter()
-                .filter_map(|serving| self.0.get(&serving.worker))
-                .map(|worker| if worker.attached { worker.attach_time } else { worker.seen_time });
+        let lost_at = device
+            .servings
+            .iter()
+            .filter_map(|serving| self.0.get(&serving.worker))
+            .map(|worker| if worker.attached { worker.attach_time } else { worker.seen_time });
         let lost_at = lost_at.max();
         device.servings.retain(|serving| self.is_attached(serving));
         let mut standing = Standing::of(device.servings.iter());

@@ -143,9 +143,10 @@ async fn watch(remote: &Remote, filter: pb::DeviceFilter, json: Json) -> anyhow:
     let request = pb::StreamDevicesRequest { filter: Some(filter) };
     // There is none until the server has been reached once.
     let mut patience = None;
+    let mut changes = show::Changes::new(json);
     let follow = async {
         loop {
-            let Err(error) = relay(remote, request.clone(), json, &mut patience).await;
+            let Err(error) = relay(remote, request.clone(), &mut changes, &mut patience).await;
             match (error.downcast::<Error>()?, &mut patience) {
                 (error, Some(patience)) => patience.bear(error).await?,
                 (error, None) => return Err(error.into()),
@@ -162,13 +163,13 @@ async fn watch(remote: &Remote, filter: pb::DeviceFilter, json: Json) -> anyhow:
 async fn relay(
     remote: &Remote,
     request: pb::StreamDevicesRequest,
-    json: Json,
+    changes: &mut show::Changes,
     patience: &mut Option<Patience>,
 ) -> anyhow::Result<std::convert::Infallible> {
     let mut stream = remote.ask(remote.devices()?.stream_devices(request)).await?;
     while let Some(response) = remote.hear(stream.message()).await? {
         *patience = Some(Patience::new(WATCH_PATIENCE));
-        show::changes(&response, json)?;
+        changes.show(&response)?;
     }
     Err(Error::lost("the stream ended").into())
 }

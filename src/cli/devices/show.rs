@@ -1,5 +1,7 @@
 //! Shows devices.
 
+use std::collections::HashMap;
+
 use serde_json::json;
 
 use crate::{
@@ -47,20 +49,45 @@ pub fn full(device: &pb::Device) -> anyhow::Result<()> {
     output::table(["KEY", "HEARD", "VALUE"], rows)
 }
 
-pub fn changes(response: &pb::StreamDevicesResponse, json: Json) -> anyhow::Result<()> {
-    if json.wanted {
-        json::say_each("Device", &response.devices)?;
-        let gone = |id| json::say(&json!({ "device_id": id, "gone": true }));
-        return response.gone_device_ids.iter().try_for_each(gone);
+/// Prints a stream of devices.
+pub struct Changes {
+    json: Json,
+    /// A reading that was only heard again would repeat its device's line.
+    last_lines: HashMap<String, String>,
+}
+
+impl Changes {
+    pub fn new(json: Json) -> Self {
+        Self { json, last_lines: HashMap::new() }
     }
-    let now = jiff::Timestamp::now();
-    let present = response.devices.iter().map(|device| {
-        let state =
-            device.state.iter().map(|(key, reading)| format!("{key}={}", wording::value(&reading.value)));
-        joined([device.device_id.clone(), presence(device), joined(state, " ")], "  ")
-    });
-    let gone = response.gone_device_ids.iter().map(|id| format!("{id}  removed, or no longer matching"));
-    present.chain(gone).try_for_each(|line| output::say(format_args!("{now:.3}  {}", inert(&line))))
+
+    pub fn show(&mut self, response: &pb::StreamDevicesResponse) -> anyhow::Result<()> {
+        if self.json.wanted {
+            json::say_each("Device", &response.devices)?;
+            let gone = |id| json::say(&json!({ "device_id": id, "gone": true }));
+            return response.gone_device_ids.iter().try_for_each(gone);
+        }
+        let now = jiff::Timestamp::now();
+        let say = |id, line: &str| output::say(inert(&format!("{now:.3}  {id}  {line}")));
+        for device in &response.devices {
+            let line = summary(device);
+            if self.last_lines.get(&device.device_id) != Some(&line) {
+                say(&device.device_id, &line)?;
+                self.last_lines.insert(device.device_id.clone(), line);
+            }
+        }
+        for id in &response.gone_device_ids {
+            self.last_lines.remove(id);
+            say(id, "removed, or no longer matching")?;
+        }
+        Ok(())
+    }
+}
+
+fn summary(device: &pb::Device) -> String {
+    let state = device.state.iter().map(|(key, reading)| format!("{key}={}", wording::value(&reading.value)));
+    let labels = format!("({})", wording::labels(&device.labels));
+    joined([&presence(device), &joined(state, " "), flag(!device.labels.is_empty(), &labels)], "  ")
 }
 
 fn presence(device: &pb::Device) -> String {
