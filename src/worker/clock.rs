@@ -33,7 +33,7 @@ impl Clock {
         Self::new(move || start.elapsed())
     }
 
-    pub(super) fn now(&self) -> Duration {
+    pub(crate) fn now(&self) -> Duration {
         (self.0)()
     }
 

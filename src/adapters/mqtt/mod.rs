@@ -1,0 +1,3 @@
+//! A gateway to devices behind an MQTT broker.
+
+pub mod broker;
