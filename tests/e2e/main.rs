@@ -5,8 +5,21 @@
 mod harness;
 
 mod apply;
+mod at_most_once;
+mod database_faults;
 mod database_urls;
+mod deadlines;
 mod dev;
+mod doctor;
 mod harness_checks;
+mod intent;
+mod operators;
+mod presence;
+mod query_plans;
+mod records;
+mod refusals;
+mod replicas;
+mod restores;
+mod signals;
 mod worker_exec;
 mod worker_start;

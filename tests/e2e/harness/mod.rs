@@ -17,7 +17,9 @@
 
 #![allow(dead_code, unused_imports, reason = "each test file uses its own part")]
 
+mod calls;
 mod cluster;
+mod collector;
 mod database;
 mod exec_worker;
 mod janitor;
@@ -26,13 +28,16 @@ mod port;
 mod process;
 mod proxy;
 mod scripted_worker;
+mod sdk_worker;
 mod server;
 mod wait;
 
 pub use actonce::wire::pb;
 
 pub use self::{
+    calls::{LONG_WAIT, OutcomeStream, reasons, refused, with_ttl},
     cluster::Cluster,
+    collector::{Collector, export_to},
     database::Database,
     exec_worker::ExecWorker,
     janitor::scratch,
@@ -41,6 +46,7 @@ pub use self::{
     process::{Output, Process, actonce, program, run},
     proxy::Proxy,
     scripted_worker::{ScriptedWorker, report},
+    sdk_worker::{SdkWorker, doing},
     server::{Server, spec, spec_with},
     wait::{eventually, until, within},
 };
@@ -69,4 +75,13 @@ pub async fn start(catalog: &str) -> (Database, Server) {
     let server = Server::start(&database.url()).await;
     server.apply(catalog).await;
     (database, server)
+}
+
+/// The same, with a proxy between the server and its database.
+pub async fn start_through_proxy(catalog: &str) -> (Database, Proxy, Server) {
+    let database = Database::fresh().await;
+    let proxy = Proxy::to(database.address).await;
+    let server = Server::start(&database.url_through(proxy.address)).await;
+    server.apply(catalog).await;
+    (database, proxy, server)
 }

@@ -1,0 +1,56 @@
+//! The work that a command costs Postgres does not grow with what is stored.
+
+use crate::harness::*;
+
+const STORED: i64 = 2000;
+const ROUNDS: i64 = 40;
+
+/// Rows read from each table, by scans and through its indexes.
+async fn rows_read(database: &Database) -> Vec<(String, i64)> {
+    let query = "SELECT relname::text, seq_tup_read + (
+                     SELECT coalesce(sum(idx_tup_read), 0) FROM pg_stat_user_indexes i WHERE i.relid = t.relid
+                 )::bigint FROM pg_stat_user_tables t";
+    database.rows(query).await.iter().map(|row| (row.get(0), row.get(1))).collect()
+}
+
+/// Each hot path, one call at a time: a claim, a copy, a dispatch, a report, a deadline and a lookup.
+async fn assert_no_scan(database: &Database, mut server: Server, run: &str) {
+    let _worker = SdkWorker::start(&server, "w1", &["door-1"]).await;
+    for round in 0..ROUNDS {
+        let id = format!("{run} {round}");
+        let command = pb::CommandSpec { intent_key: id.clone(), ..spec(&id, "door-1", "door.unlock") };
+        server.outcome_of(command.clone()).await;
+        server.submit(command).await.unwrap();
+        server.get(&id).await.unwrap();
+        server.outcome_of(with_ttl(spec(&format!("brief {id}"), "lamp-1", "door.unlock"), 1)).await;
+    }
+    // A backend reports its counts when it ends.
+    server.kill();
+    let backends = "pg_stat_activity WHERE datname = current_database() AND application_name = 'actonce'";
+    until("the backends to end", async || database.count(backends).await == 0).await;
+    let read = rows_read(database).await;
+    assert!(read.iter().any(|(table, rows)| table == "commands" && *rows >= ROUNDS), "{read:?}");
+    eprintln!("{run}: {read:?}");
+    let large = ["commands", "jobs", "outcomes", "devices"];
+    // One scan of a table in each round would come to twice this.
+    let scanned =
+        |(table, rows): &(String, i64)| large.contains(&table.as_str()) && *rows > STORED * ROUNDS / 2;
+    assert!(!read.iter().any(scanned), "{run}: {read:?}");
+}
+
+#[tokio::test]
+async fn hot_statements_use_indexes_whether_planned_on_an_empty_or_a_large_database() {
+    let (database, server) = start(CATALOG).await;
+    database.execute("ANALYZE").await;
+    server.outcome_of(with_ttl(spec("first", "door-1", "door.unlock"), 1)).await;
+    server.apply(&(0..STORED).map(|index| format!("devices.d{index} = {{}}\n")).collect::<String>()).await;
+    for ttl in [1, 600_000] {
+        let command =
+            |index| with_ttl(spec(&format!("{ttl} {index}"), &format!("d{index}"), "door.unlock"), ttl);
+        server.submit_all((0..STORED).map(command)).await;
+    }
+    assert_no_scan(&database, server, "planned when empty").await;
+
+    database.execute("ANALYZE; SELECT pg_stat_reset()").await;
+    assert_no_scan(&database, Server::start(&database.url()).await, "planned when large").await;
+}
