@@ -12,7 +12,11 @@ use crate::{
 impl Writer {
     /// Starts from the head of the log, trusting nothing that was known before.
     pub(super) async fn open(&mut self, rewound: Option<Epoch>) -> StoreResult<()> {
-        let head = self.engine.store.open(&self.fleet, rewound).await?;
+        let mut head = self.engine.store.open(&self.fleet, rewound).await?;
+        // Epochs only grow, so this is a backup from before the one that we were in.
+        if self.head.is_some_and(|before| head.epoch.0 < before.epoch.0) {
+            head = self.engine.store.open(&self.fleet, Some(head.epoch)).await?;
+        }
         if self.head.replace(head).is_some_and(|before| before.epoch != head.epoch) {
             tracing::warn!(fleet = %self.fleet, "The database was rewound. Live unsafe commands become unknown");
             // The restored rows know nothing of these streams.
