@@ -13,9 +13,10 @@ select 'clock', false,
 from actonce.replicas where clock_steps > 0
 union all
 select 'clock', true,
-    format('The database''s clock is %s behind the last commit of fleet %s, so deadlines come late. Check NTP.',
+    format('The database''s clock is %s behind a commit of fleet %s, so deadlines come late. Check NTP.',
         date_trunc('second', last.time - clock_timestamp()), f.fleet)
-from actonce.fleets f, actonce.last_commit(f.fleet) last where last.time > clock_timestamp() + interval '1 second'
+from actonce.fleets f, lateral (select max(time) as time from actonce.commits c where c.fleet = f.fleet) last
+where last.time > clock_timestamp() + interval '1 second'
 union all
 select 'unserved_devices', false,
     format('No attached worker serves %s device(s) of fleet %s, such as %s. Their commands wait and expire. '
