@@ -85,7 +85,13 @@ impl Postgres {
         let answer = timeout(patience, client.query_typed(sql, &params)).await;
         let error = match answer {
             Ok(Ok(rows)) => return Ok(busy.done(rows)),
-            Ok(Err(error)) => classify(&error),
+            Ok(Err(error)) => {
+                if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) {
+                    // If this fails, the next call to wait for the lock tries again.
+                    let _ = timeout(SILENCE, client.batch_execute(include_str!("sql/evict.sql"))).await;
+                }
+                classify(&error)
+            }
             Err(_) => StoreError::ReplyLost(format!("no answer in {} seconds", patience.as_secs())),
         };
         match error {

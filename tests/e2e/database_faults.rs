@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pb::State;
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -165,4 +166,27 @@ async fn an_old_open_transaction_stalls_no_dispatch_deadline_or_stream() {
     server.submit_all((0..100).map(|index| spec(&index.to_string(), "door-1", "door.unlock"))).await;
     server.submit(with_ttl(spec("brief", "lamp-1", "door.unlock"), 50)).await.unwrap();
     assert_eq!((stream.events(101).await.len(), worker.runs().len()), (101, 100));
+}
+
+#[tokio::test]
+async fn a_replica_cut_off_within_a_write_does_not_keep_the_fleets_lock() {
+    let (database, server) = start(CATALOG).await;
+    let framed = |tag: &str, body: String| {
+        [tag.as_bytes(), &(body.len() as u32 + 4).to_be_bytes(), body.as_bytes()].concat()
+    };
+    // In Postgres's protocol: log in, then parse, bind and execute. The closing Sync never comes.
+    let messages = [
+        framed("", format!("\0\x03\0\0user\0actonce\0database\0{}\0\0", database.name)),
+        framed("p", format!("{}\0", database.password)),
+        framed("P", "\0SELECT actonce.lock('default')\0\0\0".into()),
+        framed("B", "\0".repeat(8)),
+        framed("E", "\0".repeat(5)),
+    ];
+    let mut stalled = TcpStream::connect(database.address).await.unwrap();
+    stalled.write_all(&messages.concat()).await.unwrap();
+    let held = "pg_locks JOIN pg_stat_activity USING (pid)
+                WHERE locktype = 'advisory' AND datname = current_database() AND wait_event = 'ClientRead'";
+    until("the lock to be held", async || database.count(held).await == 1).await;
+
+    until("a write", async || server.submit(spec("a", "door-1", "door.unlock")).await.is_ok()).await;
 }
