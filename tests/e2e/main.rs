@@ -6,6 +6,7 @@ mod harness;
 
 mod apply;
 mod at_most_once;
+mod crashes;
 mod database_faults;
 mod database_urls;
 mod deadlines;

@@ -204,3 +204,23 @@ async fn the_retention_leaves_a_receipt_that_still_stops_copies_and_spares_what_
     until("the receipt to be forgotten", async || server.get("old").await.is_err()).await;
     assert_eq!(database.count("actonce.commands").await, 2);
 }
+
+#[tokio::test]
+async fn a_reader_that_falls_far_behind_slows_nobody_and_misses_nothing() {
+    let (_database, server) = start(CATALOG).await;
+    let mut worker = ScriptedWorker::attach(&server, "w1", &["door-1"]).await;
+    let mut unread = server.stream_after(&server.cursor().await, false).await.unwrap();
+    // More than the connection's window and the server's memory of the log hold together.
+    let ids: Vec<_> = (0..110).map(|index| index.to_string()).collect();
+    server.submit_all(ids.iter().map(|id| spec(id, "door-1", "door.unlock"))).await;
+    for _ in &ids {
+        let (attempt, result) = (worker.delivery().await.0, Some(value_to_wire(&json!("x".repeat(250_000)))));
+        worker
+            .tell([Event::Report(pb::Report { result, ..report(&attempt, pb::ReportStatus::Succeeded) })])
+            .await;
+    }
+    assert_eq!(
+        unread.events(ids.len()).await.into_iter().map(|event| event.command_id).collect::<Vec<_>>(),
+        ids
+    );
+}

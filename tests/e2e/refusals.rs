@@ -169,3 +169,29 @@ async fn a_default_client_can_read_every_reply() {
         420
     );
 }
+
+#[tokio::test]
+async fn overload_is_refused_and_ends_when_the_callers_leave() {
+    let (database, server) = start(CATALOG).await;
+    let heavy = |batch| pb::SubmitCommandsRequest {
+        commands: vec![
+            changed(
+                |it| (it.command_id, it.payload) = (format!("{batch}"), vec![0; 250_000].into())
+            );
+            100
+        ],
+        wait: LONG_WAIT,
+    };
+    let waiting = [1, 2].map(|batch| {
+        let (mut calls, request) = (server.commands(), heavy(batch));
+        tokio::spawn(async move { calls.submit_commands(request).await })
+    });
+    until("both callers to wait", async || database.count("actonce.jobs").await == 2).await;
+    let third = async || {
+        server.commands().submit_commands(pb::SubmitCommandsRequest { wait: None, ..heavy(3) }).await
+    };
+    assert_eq!(refused(third().await), "OVERLOADED stored=no");
+    assert_eq!(database.count("actonce.jobs").await, 2);
+    waiting.iter().for_each(|caller| caller.abort());
+    until("room", async || third().await.is_ok()).await;
+}
