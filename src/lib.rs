@@ -18,6 +18,9 @@ pub mod worker;
 pub mod adapters;
 
 #[cfg(feature = "server")]
+pub mod auth;
+
+#[cfg(feature = "server")]
 pub mod machine;
 
 #[cfg(feature = "server")]

@@ -4,10 +4,11 @@ use futures_util::stream;
 use tonic::{Request, Response, metadata::MetadataMap};
 use tracing::{Span, field::Empty};
 
-use super::{Api, Caller, Replies, Reply, open};
+use super::{Api, Replies, Reply, open};
 use crate::{
-    engine::{Commands, Compensation, Listing, Resolution, Start, Submitted},
-    machine::{CancelRequest, unknown_command},
+    auth::{Permission, Principal},
+    engine::{Compensation, Listing, Resolution, Start, Submitted},
+    machine::CancelRequest,
     model::{CorrelationId, Refusal, Submission, limits},
     wire::{
         CORRELATION_HEADER,
@@ -39,7 +40,7 @@ pub(super) fn origin(headers: &MetadataMap) -> Result<(Span, Origin), Refusal> {
     Ok((span, Origin { trace, correlation_id }))
 }
 
-fn submission(wire: pb::CommandSpec, origin: &Origin, caller: &Caller) -> Result<Submission, Refusal> {
+fn submission(wire: pb::CommandSpec, origin: &Origin, caller: &Principal) -> Result<Submission, Refusal> {
     let (spec, expiration) = request::spec(wire, origin)?;
     Ok(Submission::new(spec, expiration, caller.actor.clone()))
 }
@@ -49,7 +50,7 @@ fn response(submitted: &Submitted, detail: Detail) -> pb::SubmitCommandResponse 
     pb::SubmitCommandResponse { disposition: submitted.disposition.into(), command }
 }
 
-fn resolution(ruling: pb::Ruling, note: String, caller: &Caller) -> Result<Resolution, Refusal> {
+fn resolution(ruling: pb::Ruling, note: String, caller: &Principal) -> Result<Resolution, Refusal> {
     let ruling = ruling.known().ok_or_else(|| missing("ruling"))?;
     if note.trim().is_empty() {
         return Err(Refusal::invalid("MISSING_FIELD", "A ruling needs a note. Say how you know."));
@@ -64,12 +65,13 @@ impl CommandService for Api {
         request: Request<pb::SubmitCommandRequest>,
     ) -> Reply<pb::SubmitCommandResponse> {
         let (span, origin) = origin(request.metadata())?;
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Send)?;
         let submission = submission(request.command.ok_or_else(|| missing("command"))?, &origin, &caller)?;
         span.record("command_id", submission.spec.id.as_str());
         span.record("correlation_id", submission.spec.correlation_id.as_str());
+        let _share = caller.carry(std::slice::from_ref(&submission))?;
         let submitted =
-            self.engine.submit_one(&caller.fleet, submission, request::wait(request.wait)?).await?;
+            self.homes.within(&caller).submit_one(submission, request::wait(request.wait)?).await?;
         Ok(Response::new(response(&submitted, Detail::Full)))
     }
 
@@ -79,14 +81,15 @@ impl CommandService for Api {
     ) -> Reply<pb::SubmitCommandsResponse> {
         let (span, origin) = origin(request.metadata())?;
         span.record("correlation_id", origin.correlation_id.as_str());
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Send)?;
         let wait = request::wait(request.wait)?;
         request::check_count("commands", request.commands.len())?;
 
         let mut submissions = Vec::with_capacity(request.commands.len());
         let checked = request.commands.into_iter().map(|wire| submission(wire, &origin, &caller));
         let refusals: Vec<_> = checked.map(|checked| checked.map(|it| submissions.push(it)).err()).collect();
-        let mut taken = self.engine.submit(&caller.fleet, submissions, wait).await?.into_iter();
+        let _share = caller.carry(&submissions)?;
+        let mut taken = self.homes.within(&caller).submit(submissions, wait).await?.into_iter();
         let results: Vec<_> =
             refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| taken.next())).collect();
 
@@ -101,10 +104,10 @@ impl CommandService for Api {
     }
 
     async fn get_command(&self, request: Request<pb::GetCommandRequest>) -> Reply<pb::GetCommandResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Read)?;
         let id = request.command_id.parse()?;
-        let found = self.engine.history(&caller.fleet, &id, request::wait(request.wait)?).await?;
-        let (command, transitions) = found.ok_or_else(|| unknown_command(&id))?;
+        let (command, transitions) =
+            self.homes.within(&caller).history(&id, request::wait(request.wait)?).await?;
         let transitions = transitions.iter().map(receipt::transition).collect();
         let command = Some(pb::Command { transitions, ..receipt(&command, Detail::Full) });
         Ok(Response::new(pb::GetCommandResponse { command }))
@@ -114,7 +117,7 @@ impl CommandService for Api {
         &self,
         request: Request<pb::ListCommandsRequest>,
     ) -> Reply<pb::ListCommandsResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Read)?;
         let listing = Listing {
             filter: request::filter(request.filter)?,
             created_after: timestamp_field("created_after", request.created_after)?,
@@ -122,7 +125,7 @@ impl CommandService for Api {
             before: request::page_token(&request.page_token)?,
             limit: request::page_size(request.page_size)?,
         };
-        let mut page = self.engine.list(&caller.fleet, &listing).await?;
+        let mut page = self.homes.within(&caller).list(listing).await?;
         let mut bytes = 0;
         let fitting = page.commands.iter().take_while(|command| {
             bytes += Detail::Full.bytes(command);
@@ -146,14 +149,14 @@ impl CommandService for Api {
         &self,
         request: Request<pb::StreamOutcomesRequest>,
     ) -> Reply<Self::StreamOutcomesStream> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Read)?;
         let start = match request.start {
             Some(WireStart::Cursor(cursor)) => Start::After(cursor.parse()?),
             Some(WireStart::FromBeginning(true)) => Start::Beginning,
             Some(WireStart::FromBeginning(false)) | None => Start::Now,
         };
         let filter = request::filter(request.filter)?;
-        let reader = self.engine.outcomes(&caller.fleet, start, filter, request.all_transitions).await?;
+        let reader = self.homes.within(&caller).outcomes(start, filter, request.all_transitions).await?;
         // It is polled only when the connection has room, so a slow reader holds nothing but its place.
         Ok(Response::new(Box::pin(stream::try_unfold(reader, async |mut reader| {
             let next = reader.next().await?;
@@ -167,13 +170,13 @@ impl CommandService for Api {
         &self,
         request: Request<pb::CancelCommandRequest>,
     ) -> Reply<pb::CancelCommandResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Send)?;
         let cancel = CancelRequest {
             id: request.command_id.parse()?,
-            actor: caller.actor,
+            actor: caller.actor.clone(),
             note: request::note(request.note)?,
         };
-        let cancelled = self.engine.cancel(&caller.fleet, cancel).await?;
+        let cancelled = self.homes.within(&caller).cancel(cancel).await?;
         Ok(Response::new(pb::CancelCommandResponse {
             cancellation: cancelled.cancellation.into(),
             command: Some(receipt(&cancelled.command, Detail::Full)),
@@ -187,14 +190,14 @@ impl CommandService for Api {
     ) -> Reply<pb::ResolveCommandResponse> {
         let origin =
             request.get_ref().compensation.as_ref().map(|_| origin(request.metadata())).transpose()?;
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Operate)?;
         let (id, step) = (request.command_id.parse()?, Some(request.expected_step).filter(|step| *step != 0));
         let resolution = resolution(request.ruling(), request.note, &caller)?;
         let compensation =
             request.compensation.zip(origin).map(|(wire, (_, origin))| request::partial_spec(wire, &origin));
         let compensation =
             compensation.transpose()?.map(|(spec, expiration)| Compensation { spec, expiration });
-        let resolved = self.engine.resolve(&caller.fleet, &id, &resolution, step, compensation).await?;
+        let resolved = self.homes.within(&caller).resolve(&id, &resolution, step, compensation).await?;
         Ok(Response::new(pb::ResolveCommandResponse {
             command: Some(receipt(&resolved.command, Detail::Full)),
             compensation: resolved.compensation.map(|command| receipt(&command, Detail::Full)),
@@ -206,13 +209,13 @@ impl CommandService for Api {
         &self,
         request: Request<pb::ResolveCommandsRequest>,
     ) -> Reply<pb::ResolveCommandsResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Operate)?;
         let resolution = (!request.dry_run)
             .then(|| resolution(request.ruling(), request.note.clone(), &caller))
             .transpose()?;
         let (filter, before) = (request::filter(request.filter)?, request::page_token(&request.page_token)?);
         let listing = Listing { filter, before, limit: RULINGS, ..Listing::default() };
-        let page = self.engine.resolve_page(&caller.fleet, listing, resolution.as_ref()).await?;
+        let page = self.homes.within(&caller).resolve_page(listing, resolution.as_ref()).await?;
         let detail = Detail::fitting(page.commands.iter());
         Ok(Response::new(pb::ResolveCommandsResponse {
             commands: page.commands.iter().map(|command| receipt(command, detail)).collect(),

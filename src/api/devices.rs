@@ -5,6 +5,7 @@ use tonic::{Request, Response};
 
 use super::{Api, Replies, Reply, open};
 use crate::{
+    auth::Permission,
     machine::LabelChange,
     model::DeviceId,
     wire::{
@@ -16,17 +17,17 @@ use crate::{
 #[tonic::async_trait]
 impl DeviceService for Api {
     async fn get_device(&self, request: Request<pb::GetDeviceRequest>) -> Reply<pb::GetDeviceResponse> {
-        let (caller, request) = open(request)?;
-        let view = self.engine.device(&caller.fleet, &request.device_id.parse()?).await?;
+        let (caller, request) = open(request, Permission::Read)?;
+        let view = self.homes.within(&caller).device(&request.device_id.parse()?).await?;
         Ok(Response::new(pb::GetDeviceResponse { device: Some(fleet::device(view)) }))
     }
 
     async fn list_devices(&self, request: Request<pb::ListDevicesRequest>) -> Reply<pb::ListDevicesResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Read)?;
         let (filter, limit) = (fleet::device_filter(request.filter)?, request::page_size(request.page_size)?);
         let after = request::optional(&request.page_token).map_err(|_| request::malformed_page_token())?;
         let (views, next) =
-            self.engine.devices(&caller.fleet, &filter, after.unwrap_or_default(), limit).await?;
+            self.homes.within(&caller).devices(filter, after.unwrap_or_default(), limit).await?;
         let devices = views.into_iter().map(fleet::device).collect();
         Ok(Response::new(pb::ListDevicesResponse { devices, next_page_token: text(&next) }))
     }
@@ -37,8 +38,8 @@ impl DeviceService for Api {
         &self,
         request: Request<pb::StreamDevicesRequest>,
     ) -> Reply<Self::StreamDevicesStream> {
-        let (caller, request) = open(request)?;
-        let reader = self.engine.watch_devices(&caller.fleet, fleet::device_filter(request.filter)?);
+        let (caller, request) = open(request, Permission::Read)?;
+        let reader = self.homes.within(&caller).watch_devices(fleet::device_filter(request.filter)?);
         Ok(Response::new(Box::pin(stream::try_unfold(reader, async |mut reader| {
             let changes = reader.next().await?;
             let devices = changes.devices.into_iter().map(fleet::device).collect();
@@ -48,7 +49,7 @@ impl DeviceService for Api {
     }
 
     async fn set_labels(&self, request: Request<pb::SetLabelsRequest>) -> Reply<pb::SetLabelsResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Operate)?;
         request::check_count("changes", request.changes.len())?;
         let (mut response, mut changes) = (pb::SetLabelsResponse::default(), Vec::new());
         for pb::LabelChange { device_id, set, remove } in request.changes {
@@ -57,8 +58,9 @@ impl DeviceService for Api {
                 Err(refusal) => drop(response.refused.insert(device_id, refusal.message)),
             }
         }
+        let _share = caller.carry_weights(changes.iter().map(|_| 0))?;
         let ids: Vec<_> = changes.iter().map(|(id, _)| id.to_string()).collect();
-        for (id, result) in ids.into_iter().zip(self.engine.relabel(&caller.fleet, changes).await?) {
+        for (id, result) in ids.into_iter().zip(self.homes.within(&caller).relabel(changes).await?) {
             match result {
                 Ok(changed) => response.changed += u32::from(changed),
                 Err(refusal) => drop(response.refused.insert(id, refusal.message)),
@@ -71,8 +73,8 @@ impl DeviceService for Api {
         &self,
         request: Request<pb::RemoveDeviceRequest>,
     ) -> Reply<pb::RemoveDeviceResponse> {
-        let (caller, request) = open(request)?;
-        self.engine.remove_device(&caller.fleet, &request.device_id.parse()?).await?;
+        let (caller, request) = open(request, Permission::Operate)?;
+        self.homes.within(&caller).remove_device(&request.device_id.parse()?).await?;
         Ok(Response::new(pb::RemoveDeviceResponse {}))
     }
 }

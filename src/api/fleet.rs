@@ -4,6 +4,7 @@ use tonic::{Request, Response};
 
 use super::{Api, Reply, open};
 use crate::{
+    auth::Permission,
     model::Pause,
     wire::{
         pb::{self, fleet_service_server::FleetService},
@@ -19,15 +20,16 @@ impl FleetService for Api {
         &self,
         request: Request<pb::ApplyCatalogRequest>,
     ) -> Reply<pb::ApplyCatalogResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Administer)?;
         Ok(Response::new(fleet::plan(
-            self.engine.apply(&caller.fleet, &request.toml, request.dry_run).await?,
+            self.homes.of(&caller.fleet).engine.apply(&caller.fleet, &request.toml, request.dry_run).await?,
         )))
     }
 
     async fn list_workers(&self, request: Request<pb::ListWorkersRequest>) -> Reply<pb::ListWorkersResponse> {
-        let (caller, request) = open(request)?;
-        let all = self.engine.workers(&caller.fleet).await?.into_iter();
+        let (caller, request) = open(request, Permission::Inspect)?;
+        caller.may_in_whole_fleet(Permission::Inspect)?;
+        let all = self.homes.of(&caller.fleet).engine.workers(&caller.fleet).await?.into_iter();
         let mut rest = all.filter(|(worker, _)| *worker.id > *request.page_token);
         let workers: Vec<_> =
             rest.by_ref().take(WORKERS_PER_PAGE).map(|(it, devices)| fleet::worker(it, devices)).collect();
@@ -37,21 +39,26 @@ impl FleetService for Api {
     }
 
     async fn pause(&self, request: Request<pb::PauseRequest>) -> Reply<pb::PauseResponse> {
-        let (caller, request) = open(request)?;
+        let (caller, request) = open(request, Permission::Operate)?;
         let (scope, note) = (fleet::scope(request.scope)?, request::note(request.note)?);
-        let pause = Pause { scope, note, actor: caller.actor, time: self.engine.now() };
-        Ok(Response::new(pb::PauseResponse { duplicate: !self.engine.pause(&caller.fleet, &pause).await? }))
+        let pause = Pause {
+            scope,
+            note,
+            actor: caller.actor.clone(),
+            time: self.homes.of(&caller.fleet).engine.now(),
+        };
+        Ok(Response::new(pb::PauseResponse { duplicate: !self.homes.within(&caller).pause(&pause).await? }))
     }
 
     async fn resume(&self, request: Request<pb::ResumeRequest>) -> Reply<pb::ResumeResponse> {
-        let (caller, request) = open(request)?;
-        let lifted = self.engine.resume(&caller.fleet, &fleet::scope(request.scope)?).await?;
+        let (caller, request) = open(request, Permission::Operate)?;
+        let lifted = self.homes.within(&caller).resume(&fleet::scope(request.scope)?).await?;
         Ok(Response::new(pb::ResumeResponse { duplicate: !lifted }))
     }
 
     async fn list_pauses(&self, request: Request<pb::ListPausesRequest>) -> Reply<pb::ListPausesResponse> {
-        let (caller, _) = open(request)?;
-        let pauses = self.engine.settings(&caller.fleet).await?.pauses;
+        let (caller, _) = open(request, Permission::Inspect)?;
+        let pauses = self.homes.within(&caller).pauses().await?;
         Ok(Response::new(pb::ListPausesResponse { pauses: pauses.into_iter().map(fleet::pause).collect() }))
     }
 }

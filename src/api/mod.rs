@@ -1,8 +1,12 @@
 //! The gRPC services. They check and convert, and leave every decision to the engine.
 
 mod commands;
+mod connect;
 mod devices;
 mod fleet;
+mod gate;
+mod homes;
+mod tokens;
 mod undecodable;
 mod workers;
 
@@ -11,51 +15,44 @@ use std::pin::Pin;
 use futures_util::Stream;
 use tonic::{Request, Response, Status, service::Routes};
 
+pub use self::{
+    connect::{HttpError, json_routes},
+    gate::Gate,
+    homes::{Home, Homes, bearer},
+    tokens::TokenApi,
+    workers::attach_stream,
+};
 use crate::{
-    engine::Engine,
-    model::{Actor, Fleet, limits},
+    auth::{Permission, Principal, invalid_token},
+    model::{Refusal, limits},
     wire::pb::{
         command_service_server::CommandServiceServer, device_service_server::DeviceServiceServer,
-        fleet_service_server::FleetServiceServer, worker_service_server::WorkerServiceServer,
+        fleet_service_server::FleetServiceServer, token_service_server::TokenServiceServer,
+        worker_service_server::WorkerServiceServer,
     },
 };
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
-/// Who is calling. The server puts one on each request before it gets here.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub fleet: Fleet,
-    pub actor: Actor,
-}
-
-impl Caller {
-    /// Whoever reaches a server that asks for no token.
-    pub fn anonymous() -> Self {
-        Self { fleet: Fleet::trusted(Fleet::DEFAULT), actor: Actor::trusted("anonymous") }
-    }
-}
-
 #[derive(Clone)]
 struct Api {
-    engine: Engine,
+    homes: Homes,
 }
 
-/// Adds our services to `routes`.
-pub fn router(engine: Engine, routes: Routes) -> axum::Router {
-    let api = Api { engine };
-    routes
+fn services(homes: &Homes) -> Routes {
+    let api = Api { homes: homes.clone() };
+    Routes::default()
         .add_service(CommandServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(WorkerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(FleetServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(DeviceServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
-        .into_axum_router()
-        .layer(tower::util::MapResponseLayer::new(undecodable::say_nothing_was_stored))
+        .add_service(TokenServiceServer::new(TokenApi(homes.clone())))
 }
 
-fn open<T>(mut request: Request<T>) -> Result<(Caller, T), Status> {
-    let caller =
-        request.extensions_mut().remove().ok_or_else(|| Status::internal("The request has no caller."))?;
+/// The only way to a request's caller, so no handler can forget to say what its role must allow.
+fn open<T>(mut request: Request<T>, permission: Permission) -> Result<(Principal, T), Refusal> {
+    let caller: Principal = request.extensions_mut().remove().ok_or_else(invalid_token)?;
+    caller.may(permission)?;
     Ok((caller, request.into_inner()))
 }

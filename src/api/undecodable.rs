@@ -9,13 +9,7 @@ use crate::model::{Refusal, limits};
 pub fn say_nothing_was_stored(mut response: Response) -> Response {
     let raised = Status::from_header_map(response.headers()).filter(|status| status.details().is_empty());
     let refusal = match raised.as_ref().map(|status| (status.code(), status.message())) {
-        Some((tonic::Code::OutOfRange, _)) => Refusal::invalid(
-            "REQUEST_TOO_LARGE",
-            format!(
-                "The request is larger than the limit of {} MiB. It stored and sent nothing. Split it up.",
-                limits::REQUEST_BYTES >> 20
-            ),
-        ),
+        Some((tonic::Code::OutOfRange, _)) => too_large(),
         Some((tonic::Code::Internal, cause)) => Refusal::invalid(
             "UNDECODABLE_REQUEST",
             format!(
@@ -30,4 +24,14 @@ pub fn say_nothing_was_stored(mut response: Response) -> Response {
     // If the headers cannot take it, tonic's own error stands.
     let _ = Status::from(refusal).add_header(response.headers_mut());
     response
+}
+
+pub fn too_large() -> Refusal {
+    Refusal::invalid(
+        "REQUEST_TOO_LARGE",
+        format!(
+            "The request is larger than the limit of {} MiB. It stored and sent nothing. Split it up.",
+            limits::REQUEST_BYTES >> 20
+        ),
+    )
 }

@@ -11,10 +11,11 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Replies, Reply, open};
+use super::{Api, Home, Replies, Reply, open};
 use crate::{
-    engine::{Attachment, Engine, Outgoing},
-    model::{Code, Fleet, Refusal, limits},
+    auth::{Permission, Principal},
+    engine::{Attachment, Outgoing},
+    model::{Code, Refusal, limits},
     wire::{
         pb::{self, worker_service_server::WorkerService},
         service::attach,
@@ -31,21 +32,27 @@ impl WorkerService for Api {
     type AttachStream = Replies<pb::AttachResponse>;
 
     async fn attach(&self, request: Request<Streaming<pb::AttachRequest>>) -> Reply<Self::AttachStream> {
-        let (caller, requests) = open(request)?;
-        Ok(Response::new(attach_stream(self.engine.clone(), caller.fleet, requests)))
+        let (caller, requests) = open(request, Permission::Attach)?;
+        Ok(Response::new(attach_stream(self.homes.of(&caller.fleet).clone(), caller, requests)))
     }
 }
 
-/// The responses to a worker's requests. The task behind it ends when either side is dropped or goes silent.
+/// The responses to a worker's requests. The task behind it ends when either side is dropped or goes silent,
+/// or with the token.
 pub fn attach_stream(
-    engine: Engine,
-    fleet: Fleet,
+    home: Home,
+    caller: Principal,
     requests: impl Stream<Item = Result<pb::AttachRequest, Status>> + Unpin + Send + 'static,
 ) -> Replies<pb::AttachResponse> {
     let (responses, receiver) = mpsc::channel(4);
     tokio::spawn(async move {
-        let mut session = Session { engine, responses, saved_events: 0, sent_at: Instant::now() };
-        if let Err(status) = session.run(&fleet, requests).await {
+        let mut session = Session { home, responses, saved_events: 0, sent_at: Instant::now() };
+        let ended = tokio::select! {
+            biased;
+            refusal = caller.ended() => Err(refusal.into()),
+            ended = session.run(&caller, requests) => ended,
+        };
+        if let Err(status) = ended {
             let _ = timeout(SILENCE, session.responses.send(Err(status))).await;
         }
     });
@@ -53,7 +60,7 @@ pub fn attach_stream(
 }
 
 struct Session {
-    engine: Engine,
+    home: Home,
     responses: mpsc::Sender<Result<pb::AttachResponse, Status>>,
     saved_events: u64,
     sent_at: Instant,
@@ -71,7 +78,7 @@ fn silent() -> Status {
 impl Session {
     async fn run(
         &mut self,
-        fleet: &Fleet,
+        caller: &Principal,
         mut requests: impl Stream<Item = Result<pb::AttachRequest, Status>> + Unpin,
     ) -> Result<(), Status> {
         let Some(mut first) = timeout(SILENCE, requests.next()).await.map_err(|_| silent())?.transpose()?
@@ -79,7 +86,9 @@ impl Session {
             return Ok(());
         };
         let clock = self.sample(&first);
-        let attachment = self.engine.attach(fleet, &attach::hello(first.hello.take())?).await?;
+        let hello = attach::hello(first.hello.take(), caller.reach.clone())?;
+        self.home.tokens.claim_worker(caller, &hello).await?;
+        let attachment = self.home.engine.attach(&caller.fleet, &hello).await?;
         let heartbeat_interval = Some(duration_to_wire(HEARTBEAT));
         let welcome = Some(pb::Welcome { heartbeat_interval, journal_rewound: attachment.is_none() });
         self.send(pb::AttachResponse { welcome, clock, ..Default::default() }).await?;
@@ -112,7 +121,7 @@ impl Session {
     fn sample(&self, request: &pb::AttachRequest) -> Option<pb::ClockSample> {
         let sample = |worker_clock| pb::ClockSample {
             worker_clock,
-            receive_time: Some(self.engine.latest_time().into()),
+            receive_time: Some(self.home.engine.latest_time().into()),
         };
         (request.worker_clock != 0).then(|| sample(request.worker_clock))
     }

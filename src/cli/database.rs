@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Database {
     /// The PostgreSQL database, as psql takes it. DATABASE_URL works too.
-    #[arg(long, env = "ACTONCE_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(long, env = "ACTONCE_DATABASE_URL", value_name = "URL", hide_env_values = true, global = true)]
     database_url: Option<String>,
 }
 
@@ -24,9 +24,22 @@ impl Database {
             .context("No database was named. Pass --database-url, or run `actonce dev` for a private one.")
     }
 
+    /// Whether it was meant for this program, as `DATABASE_URL` need not be.
+    pub fn is_named(&self) -> bool {
+        self.database_url.is_some()
+    }
+
     fn open(&self) -> anyhow::Result<Postgres> {
         Ok(Postgres::new(&self.url()?)?)
     }
+}
+
+pub async fn check_schema(postgres: &Postgres) -> anyhow::Result<()> {
+    ensure!(
+        postgres.pending_migrations().await?.is_empty(),
+        "This database's schema is missing or out of date. Check the URL, or run `actonce migrate`."
+    );
+    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -62,11 +75,7 @@ pub struct RecoverArgs {
 impl RecoverArgs {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let postgres = self.database.open()?;
-        let is_current = postgres.pending_migrations().await?.is_empty();
-        ensure!(
-            is_current,
-            "This database's schema is missing or out of date. Check the URL, or run `actonce migrate`."
-        );
+        check_schema(&postgres).await?;
         for (fleet, live) in postgres.recover().await? {
             if self.json {
                 output::say(json!({ "fleet": fleet, "live_commands": live }))?;

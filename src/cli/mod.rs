@@ -20,6 +20,7 @@ mod send;
 mod serve;
 mod signals;
 mod telemetry;
+mod token;
 mod watch;
 mod wording;
 mod worker;
@@ -69,6 +70,8 @@ enum Action {
     Pause(pause::PauseArgs),
     /// Lifts a pause.
     Resume(pause::ResumeArgs),
+    /// Creates, lists, rotates and revokes tokens.
+    Token(token::Args),
     /// Brings a database's schema up to date.
     Migrate(database::MigrateArgs),
     /// Says that a database was restored. Its live unsafe commands become unknown, and are not sent.
@@ -99,6 +102,7 @@ impl Action {
             Self::Workers(args) => args.run().await,
             Self::Pause(args) => args.run().await,
             Self::Resume(args) => args.run().await,
+            Self::Token(args) => args.run().await,
             Self::Bench(args) => args.run().await,
         }
     }

@@ -29,6 +29,11 @@ impl Remote {
         }
     }
 
+    /// Whether a server or a token was given.
+    pub fn is_named(&self) -> bool {
+        self.server != Server::DEFAULT_URL || self.token.is_some()
+    }
+
     pub fn client(&self) -> Result<Client, InvalidServer> {
         Ok(Client::new(&self.server()?))
     }

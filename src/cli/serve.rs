@@ -2,20 +2,20 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use tokio::net::TcpListener;
 
 use super::{database::Database, output, signals, telemetry};
 use crate::{
     model::parse_duration,
-    server::{Options, Server},
+    server::{Options, Origin, Server},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     database: Database,
-    /// Where to serve gRPC, health, reflection and /metrics.
+    /// Where to serve gRPC, JSON, health, reflection and /metrics.
     #[arg(long, env = "ACTONCE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7411")]
     listen: String,
     /// Asks for no token. Only on a loopback address.
@@ -27,14 +27,19 @@ pub struct Args {
     /// Declares that a standby which takes over has every commit, as with synchronous replication.
     #[arg(long, env = "ACTONCE_LOSSLESS_FAILOVER", value_parser = clap::builder::BoolishValueParser::new())]
     lossless_failover: bool,
+    #[command(flatten)]
+    pages: Pages,
+}
+
+#[derive(clap::Args)]
+pub struct Pages {
+    /// Lets web pages from this origin call the JSON API, such as https://app.example.com.
+    #[arg(long, env = "ACTONCE_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
+    pub allow_origin: Vec<Origin>,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        ensure!(
-            self.no_auth,
-            "This server has no tokens to check. Pass --no-auth, which serves on loopback only."
-        );
         let mut stop = Box::pin(signals::stop_requested()?);
         let listener = (TcpListener::bind(&self.listen).await).with_context(|| {
             format!("Cannot listen on {}. Choose another address with --listen", self.listen)
@@ -45,11 +50,19 @@ impl Args {
             history_retention: self.history_retention,
             lossless_failover: self.lossless_failover,
             metrics: Some(telemetry::install_metrics()?),
+            no_auth: self.no_auth,
+            allowed_origins: self.pages.allow_origin,
         };
         let server = tokio::select! {
             started = Server::start(listener, options) => started?,
             () = &mut stop => return Ok(ExitCode::SUCCESS),
         };
+        if !self.no_auth {
+            output::note(
+                "Every call needs a token. Make the first with \
+                 `actonce token create NAME --role admin --database-url URL`.",
+            );
+        }
         output::say(format_args!("Listening on http://{address}"))?;
         server.run(stop).await;
         Ok(ExitCode::SUCCESS)

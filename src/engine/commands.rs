@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Engine, Listing, shutting_down};
+use super::{Engine, Listing, Within, shutting_down};
 use crate::{
     machine::{Answer, CancelRequest, Input, Verdict},
     model::{
-        Cancellation, Command, CommandId, Cursor, DeviceId, Disposition, Fleet, Number, Refusal, State,
-        Submission, Transition, did_you_mean,
+        Cancellation, Command, CommandId, Cursor, DeviceId, Disposition, Fleet, Number, Reach, Refusal,
+        State, Submission, Transition, did_you_mean, outside_limits,
     },
 };
 
@@ -70,6 +70,8 @@ impl Commands for Engine {
         submissions: Vec<Submission>,
         wait: Duration,
     ) -> Result<Vec<Result<Submitted, Refusal>>, Refusal> {
+        // The nearest name may be out of a limited token's reach.
+        let hints = if submissions.iter().all(|it| it.reach.has_every_device()) { HINTS } else { 0 };
         let devices: Vec<DeviceId> =
             submissions.iter().map(|submission| submission.spec.device.clone()).collect();
         let inputs = devices.iter().cloned().zip(submissions.into_iter().map(Input::Submit)).collect();
@@ -86,7 +88,7 @@ impl Commands for Engine {
         let refusals =
             results.iter_mut().zip(&devices).filter_map(|(result, id)| Some((result.as_mut().err()?, id)));
         let unknown: Vec<_> =
-            refusals.filter(|(refusal, _)| refusal.reason == "UNKNOWN_DEVICE").take(HINTS).collect();
+            refusals.filter(|(refusal, _)| refusal.reason == "UNKNOWN_DEVICE").take(hints).collect();
         for (refusal, device) in unknown {
             self.suggest_device(fleet, device, refusal).await;
         }
@@ -114,10 +116,26 @@ impl Commands for Engine {
         Ok(Some(command))
     }
 
-    async fn cancel(&self, fleet: &Fleet, mut request: CancelRequest) -> Result<Cancelled, Refusal> {
+    async fn cancel(&self, fleet: &Fleet, request: CancelRequest) -> Result<Cancelled, Refusal> {
+        self.within(fleet, &Reach::default()).cancel(request).await
+    }
+}
+
+impl Engine {
+    pub(super) async fn cancel_within(
+        &self,
+        within: &Within,
+        mut request: CancelRequest,
+    ) -> Result<Cancelled, Refusal> {
+        let fleet = within.fleet();
         // The second round is for a submission that lands between the lookup and the claim.
         for _ in 0..2 {
             let found = self.0.store.command(fleet, &request.id).await?;
+            if let Some(command) = &found
+                && !within.admits(command).await?
+            {
+                return Err(outside_limits(format_args!("The ID {}", request.id)));
+            }
             let device = found.as_ref().map(|command| command.spec.device.clone()).unwrap_or_default();
             request.id = found.map_or(request.id, |command| command.id().clone());
             let answer = self.ask_one(fleet, device, Input::Cancel(request.clone()), Duration::ZERO).await?;
@@ -129,9 +147,7 @@ impl Commands for Engine {
         }
         Err(super::StoreError::Raced.into())
     }
-}
 
-impl Engine {
     /// A command with its audit trail, as of one moment.
     pub async fn history(
         &self,

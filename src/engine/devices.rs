@@ -43,7 +43,8 @@ impl Engine {
         limit: usize,
     ) -> Result<(Vec<DeviceView>, Option<DeviceId>), Refusal> {
         let roster = self.0.store.roster(fleet).await?;
-        let scan = if filter.presences.is_empty() { limit + 1 } else { SCAN };
+        let scan =
+            if filter.presences.is_empty() && filter.reach.has_every_device() { limit + 1 } else { SCAN };
         let (mut views, mut bytes) = (Vec::new(), 0);
         loop {
             let found = self.0.store.devices(fleet, filter, &after, scan).await?;

@@ -12,6 +12,7 @@ mod store;
 mod tail;
 mod ticket;
 mod upkeep;
+mod within;
 mod workers;
 mod writer;
 
@@ -29,6 +30,7 @@ pub use devices::{DeviceChanges, DeviceReader};
 pub use outcomes::{Event, Events, OutcomeReader, Start};
 pub use review::{Compensation, Resolution, Resolved, ResolvedPage};
 pub use store::*;
+pub use within::{EventReader, Within};
 pub use workers::{Attachment, Outgoing};
 
 use self::{

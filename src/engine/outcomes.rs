@@ -8,7 +8,9 @@ use tokio::{
 };
 
 use super::{Engine, Extent, Head, shutting_down, tail::Tail, writer::Message};
-use crate::model::{Code, CommandFilter, Cursor, Entry, Fleet, Page, Position, Refusal, Transition, limits};
+use crate::model::{
+    Code, CommandFilter, Cursor, Entry, Fleet, Page, Position, Reach, Refusal, Transition, limits,
+};
 
 /// A stream with nothing to say still gives its cursor this often.
 const IDLE: Duration = Duration::from_secs(10);
@@ -32,6 +34,14 @@ impl Event {
 
     pub fn transition(&self) -> &Transition {
         &self.entry().transitions[self.transition]
+    }
+
+    /// Makes it a copy of its own, without what a limited token may not see.
+    pub(super) fn conceal(&mut self, reach: &Reach) {
+        let mut entry = Entry { transitions: vec![self.transition().clone()], ..self.entry().clone() };
+        reach.conceal_cause(&mut entry.transitions[0].cause);
+        let page = Arc::new(Page { position: self.page.position, entries: vec![entry] });
+        *self = Self { page, entry: 0, transition: 0 };
     }
 }
 

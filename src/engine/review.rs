@@ -8,7 +8,8 @@ use super::{Commands, Engine, Listing};
 use crate::{
     machine::{Input, ResolveRequest, Verdict, unknown_command},
     model::{
-        Actor, Command, CommandId, Expiration, Fleet, Number, Refusal, Ruling, Spec, Stored, Submission,
+        Actor, Command, CommandId, Expiration, Fleet, Number, Reach, Refusal, Ruling, Spec, Stored,
+        Submission,
     },
 };
 
@@ -60,10 +61,13 @@ impl Engine {
         resolution: &Resolution,
         expected_step: Option<u32>,
         compensation: Option<Compensation>,
+        reach: &Reach,
     ) -> Result<Resolved, Refusal> {
         let command = self.0.store.command(fleet, id).await?.ok_or_else(|| unknown_command(id))?;
         let compensation = match compensation {
-            Some(given) => Some(self.vet_compensation(fleet, &command, given, &resolution.actor).await?),
+            Some(given) => {
+                Some(self.vet_compensation(fleet, &command, given, &resolution.actor, reach).await?)
+            }
             None => None,
         };
         let ruling =
@@ -92,6 +96,7 @@ impl Engine {
         original: &Command,
         Compensation { mut spec, expiration }: Compensation,
         actor: &Actor,
+        reach: &Reach,
     ) -> Result<Submission, Refusal> {
         if spec.device.is_empty() {
             spec.device = original.spec.device.clone();
@@ -109,7 +114,11 @@ impl Engine {
             })?;
         }
         let compensates = Some(original.id().clone());
-        let submission = Submission { compensates, ..Submission::new(spec, expiration, actor.clone()) };
+        let submission = Submission {
+            compensates,
+            reach: reach.clone(),
+            ..Submission::new(spec, expiration, actor.clone())
+        };
         self.ask_one(fleet, submission.spec.device.clone(), Input::Vet(submission.clone()), Duration::ZERO)
             .await?;
         Ok(submission)

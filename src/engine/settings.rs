@@ -6,7 +6,7 @@ use super::{Engine, StoreError};
 use crate::{
     machine::Settings,
     model::{
-        Code, DeviceFilter, DeviceId, Fleet, Pause, Refusal, Scope,
+        Code, DeviceFilter, DeviceId, Fleet, Pause, Reach, Refusal, Scope,
         catalog::{CatalogFile, DeclaredDevice, Plan},
         did_you_mean,
     },
@@ -34,8 +34,14 @@ impl Engine {
         .await
     }
 
-    pub(super) async fn add_missing_types(&self, fleet: &Fleet, text: &str) -> Result<(), Refusal> {
-        let file = CatalogFile::parse(text)?;
+    pub(super) async fn add_missing_types(
+        &self,
+        fleet: &Fleet,
+        text: &str,
+        reach: &Reach,
+    ) -> Result<(), Refusal> {
+        let mut file = CatalogFile::parse(text)?;
+        file.keep_types_within(reach);
         self.change_settings(fleet, |settings| {
             let plan = file.plan_missing_types(&settings.catalog)?;
             settings.catalog = plan.catalog;

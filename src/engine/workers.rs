@@ -53,7 +53,7 @@ impl Engine {
         }
         let inbox = self.handle(fleet).inbox;
         if !hello.types.is_empty() {
-            self.add_missing_types(fleet, &hello.types).await?;
+            self.add_missing_types(fleet, &hello.types, &hello.reach).await?;
         }
         let Some(stream) = self.0.store.attach(fleet, hello, &self.0.options.replica).await? else {
             tracing::warn!(%fleet, worker = %hello.worker, "A worker's journal is behind what was heard from it");
@@ -61,8 +61,12 @@ impl Engine {
         };
         tracing::info!(%fleet, worker = %hello.worker, "A worker attached");
         self.0.streams.lock().insert(stream);
-        let witness =
-            Arc::new(Witness { worker: hello.worker.clone(), journal: hello.journal.clone(), stream });
+        let witness = Arc::new(Witness {
+            worker: hello.worker.clone(),
+            journal: hello.journal.clone(),
+            stream,
+            reach: hello.reach.clone(),
+        });
         let (sender, outgoing) = mpsc::unbounded_channel();
         let outlet = Outlet::new(witness.clone(), hello.capacity, hello.start_interval);
         let _ = inbox.send(Message::Attach(Box::new(outlet), sender));

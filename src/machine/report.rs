@@ -25,7 +25,15 @@ pub(super) struct Finding {
 impl Machine<'_, '_> {
     pub(super) fn report(&mut self, witness: &Witness, report: &Report) {
         let now = self.world.now;
+        let is_within = self.is_within(&witness.reach);
         let signal = match self.bring(&report.command_id) {
+            // What was dispatched to it, it may report on even after a change of labels.
+            Some(tracked)
+                if !(tracked.was_sent_to(witness)
+                    || (is_within && witness.reach.admits_type(&tracked.command.spec.type_name))) =>
+            {
+                Some(Signal::Invalid("outside_limits"))
+            }
             Some(tracked) => tracked.hear(witness, report, now),
             None => Some(Signal::Invalid("unknown_command")),
         };
@@ -49,6 +57,10 @@ impl Machine<'_, '_> {
 }
 
 impl Tracked {
+    fn was_sent_to(&self, witness: &Witness) -> bool {
+        self.command.status.attempts.iter().any(|attempt| attempt.journal == witness.journal)
+    }
+
     fn hear(&mut self, witness: &Witness, report: &Report, now: Timestamp) -> Option<Signal> {
         let mut finding = self.weigh(witness, report, now);
         finding.attempt = match self.attempt_of(witness, report, &finding) {

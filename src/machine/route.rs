@@ -118,6 +118,11 @@ impl Machine<'_, '_> {
     /// The streams that may take the head of a lane.
     pub(super) fn route(&self, command: &Command) -> Result<Vec<StreamId>, Obstacle> {
         let mut servings: Vec<&Serving> = self.servings().collect();
+        // Only a stream's own replica dispatches to it, and that one knows its token's limits.
+        servings.retain(|serving| {
+            let reach = self.world.outlets.get(&serving.stream).map(|outlet| &outlet.witness.reach);
+            reach.is_none_or(|reach| self.is_within(reach) && reach.admits_type(&command.spec.type_name))
+        });
         let paused = self.pause_on(command, servings.first().copied());
         servings.retain(|serving| self.pause_on(command, Some(serving)).is_none());
         if servings.is_empty() {

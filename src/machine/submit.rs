@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Join, Machine, Signal, Taken, Tracked, Verdict, update::unknown_device};
 use crate::model::{
     Cause, Code, Command, CommandId, Disposition, Expiration, Fingerprint, IntentKey, Number, Refusal, Spec,
-    State, Status, Submission, Terms, WhenBusy, did_you_mean, limits, reason,
+    State, Status, Submission, Terms, WhenBusy, did_you_mean, limits, outside_limits, reason,
 };
 
 enum Admission {
@@ -55,7 +55,11 @@ impl Machine<'_, '_> {
 
     /// Copies are recognised first, so that no later change can hide a receipt.
     fn admission(&mut self, submission: &Submission) -> Result<Admission, Refusal> {
-        let spec = &submission.spec;
+        let (spec, reach) = (&submission.spec, &submission.reach);
+        // A copy or a join has the same device and type, so no receipt past here is out of reach.
+        if !self.is_within(reach) || !reach.admits_type(&spec.type_name) {
+            return Err(outside_limits(format_args!("{} on {}", spec.type_name, spec.device)));
+        }
         if let Some((fingerprint, id)) = self.claim_on(&spec.id) {
             if fingerprint.is_some_and(|fingerprint| fingerprint != submission.fingerprint) {
                 let message = format!(
@@ -76,10 +80,10 @@ impl Machine<'_, '_> {
             } else if holder.terms.fingerprint == submission.fingerprint {
                 return Ok(Admission::SameIntent(holder.id().clone()));
             } else {
+                let which = if reach.is_limited() { String::new() } else { format!(", {}", holder.id()) };
                 let message = format!(
-                    "The intent key {key} is held by a different command, {}. This request stored and sent \
-                     nothing. Look that one up, or use another key.",
-                    holder.id()
+                    "The intent key {key} is held by a different command{which}. This request stored and sent \
+                     nothing. Look that one up, or use another key."
                 );
                 return Err(Refusal::new(Code::AlreadyExists, "INTENT_KEY_REUSED", message));
             }
@@ -122,7 +126,8 @@ impl Machine<'_, '_> {
     pub(super) fn terms(&self, submission: &Submission) -> Result<Terms, Refusal> {
         let (spec, catalog, now) = (&submission.spec, &self.world.settings.catalog, self.world.now);
         let kind = catalog.types.get(&spec.type_name).ok_or_else(|| {
-            let hint = did_you_mean(&spec.type_name, catalog.types.keys().map(|name| name.as_str()));
+            let names = catalog.types.keys().map(|name| name.as_str());
+            let hint = did_you_mean(&spec.type_name, names.filter(|name| submission.reach.admits_type(name)));
             let message = format!(
                 "The catalog has no command type {:?}.{hint} Add types with `actonce apply`.",
                 spec.type_name.as_str()

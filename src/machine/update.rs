@@ -2,8 +2,8 @@
 
 use super::{LabelChange, Machine, Signal, Taken, Verdict};
 use crate::model::{
-    Code, Device, DeviceId, DeviceUpdate, Memory, Presence, Reading, Refusal, Serving, Timestamp, Witness,
-    check_labels, json, limits,
+    Code, Device, DeviceId, DeviceUpdate, Memory, Presence, Reach, Reading, Refusal, Serving, Timestamp,
+    Witness, check_labels, json, limits,
 };
 
 pub fn unknown_device(id: &DeviceId) -> Refusal {
@@ -15,7 +15,24 @@ pub fn unknown_device(id: &DeviceId) -> Refusal {
 }
 
 impl Machine<'_, '_> {
+    pub(super) fn is_within(&self, reach: &Reach) -> bool {
+        reach.admits_device(self.device, self.view.device.as_ref().map(|device| &device.labels))
+    }
+
     pub(super) fn update(&mut self, witness: &Witness, update: &DeviceUpdate) {
+        if !self.is_within(&witness.reach) {
+            self.decision.signals.push(Signal::Invalid("outside_limits"));
+            // It may have served the device before a change of labels.
+            let mut servings = self.view.device.iter().flat_map(|device| &device.servings);
+            if servings.any(|serving| serving.worker == witness.worker) {
+                self.take_update(witness, &DeviceUpdate { released: true, ..DeviceUpdate::default() });
+            }
+            return;
+        }
+        self.take_update(witness, update);
+    }
+
+    fn take_update(&mut self, witness: &Witness, update: &DeviceUpdate) {
         if update.released && self.view.device.is_none() {
             return;
         }

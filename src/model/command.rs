@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Actor, CommandId, CorrelationId, DeviceId, IntentKey, Labels, Policy, SideEffect, Status, Timestamp,
-    TraceContext, TypeName, is_default,
+    Actor, CommandId, CorrelationId, DeviceId, IntentKey, Labels, Policy, Reach, SideEffect, Status,
+    Timestamp, TraceContext, TypeName, is_default,
     json::{self, Object},
 };
 
@@ -65,11 +65,20 @@ pub struct Submission {
     pub actor: Actor,
     /// The command that this one makes up for.
     pub compensates: Option<CommandId>,
+    /// The limits of the token behind it.
+    pub reach: Reach,
 }
 
 impl Submission {
     pub fn new(spec: Spec, expiration: Expiration, actor: Actor) -> Self {
-        Self { fingerprint: spec.fingerprint(), spec: Arc::new(spec), expiration, actor, compensates: None }
+        Self {
+            fingerprint: spec.fingerprint(),
+            spec: Arc::new(spec),
+            expiration,
+            actor,
+            compensates: None,
+            reach: Reach::default(),
+        }
     }
 }
 

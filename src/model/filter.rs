@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    CommandId, CorrelationId, DeviceId, DeviceView, Entry, IntentKey, Labels, Presence, State, Transition,
-    TypeName, WorkerId, has_labels,
+    CommandId, CorrelationId, DeviceId, DeviceView, Entry, IntentKey, Labels, Presence, Reach, State,
+    Transition, TypeName, WorkerId, has_labels,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,8 @@ pub struct CommandFilter {
     pub worker_ids: BTreeSet<WorkerId>,
     pub reasons: BTreeSet<String>,
     pub intent_key: Option<IntentKey>,
+    /// An entry does not have its device's labels, so `matches_entry` leaves those to its caller.
+    pub reach: Reach,
 }
 
 impl CommandFilter {
@@ -32,6 +34,8 @@ impl CommandFilter {
             && (self.worker_ids.is_empty()
                 || entry.worker_id.as_ref().is_some_and(|id| self.worker_ids.contains(id)))
             && has_labels(&entry.labels, &self.labels)
+            && self.reach.admits_device_id(&entry.device_id)
+            && self.reach.admits_type(&entry.type_name)
     }
 
     pub fn matches_transition(&self, transition: &Transition) -> bool {
@@ -45,6 +49,7 @@ pub struct DeviceFilter {
     pub device_ids: BTreeSet<DeviceId>,
     pub labels: Labels,
     pub presences: BTreeSet<Presence>,
+    pub reach: Reach,
 }
 
 impl DeviceFilter {
@@ -52,6 +57,7 @@ impl DeviceFilter {
         admits(&self.device_ids, &view.id)
             && has_labels(&view.device.labels, &self.labels)
             && admits(&self.presences, &view.standing.presence)
+            && self.reach.admits_device(&view.id, Some(&view.device.labels))
     }
 }
 

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    Cause, CommandId, DeviceId, Effect, Fence, JournalId, Presence, ReportStatus, Spec, StreamId, Terms,
-    Timestamp, WorkerId, json::Object,
+    Cause, CommandId, DeviceId, Effect, Fence, JournalId, Presence, Reach, ReportStatus, Spec, StreamId,
+    Terms, Timestamp, WorkerId, json::Object,
 };
 
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub struct Hello {
     pub start_interval: Duration,
     /// Command types in the catalog's syntax.
     pub types: String,
+    /// The limits of the worker's token.
+    pub reach: Reach,
 }
 
 /// The stream that an event came from.
@@ -26,6 +28,7 @@ pub struct Witness {
     pub worker: WorkerId,
     pub journal: JournalId,
     pub stream: StreamId,
+    pub reach: Reach,
 }
 
 #[derive(Clone, Debug)]

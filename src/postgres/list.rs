@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     engine::{Listing, StoreResult},
-    model::{Command, Fleet, State, json},
+    model::{Command, Fleet, Patterns, State, json},
 };
 
 /// A listed command whose params, payload and result are larger than this comes without them.
@@ -35,6 +35,14 @@ impl<'a> Query<'a> {
             _ => Some(self.with(&format!("{column} = any(?)"), values)),
         }
     }
+
+    fn matching(&mut self, column: &str, patterns: &'a Patterns) -> Option<String> {
+        let prefixes: Vec<_> = patterns.prefixes().collect();
+        let prefixed = (!prefixes.is_empty()).then(|| self.with(&format!("{column} ^@ any(?)"), prefixes));
+        let either: Vec<_> =
+            self.one_of(column, patterns.exact().collect()).into_iter().chain(prefixed).collect();
+        (!either.is_empty()).then(|| format!("({})", either.join(" or ")))
+    }
 }
 
 impl Postgres {
@@ -59,7 +67,16 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing) -> S
             .map(|id| query.with("hashtext(correlation_id) = hashtext(?) and correlation_id = ?", id)),
         (!filter.labels.is_empty()).then(|| query.with("labels @> ?::jsonb", json::to_text(&filter.labels))),
     ];
+    let bounds = filter.reach.bounds();
+    let has_labels = format!(
+        "device_id in (select d.device_id from actonce.devices d where d.{in_fleet} and d.labels @> ?::jsonb)"
+    );
     let broad = [
+        bounds.and_then(|bounds| query.matching("device_id", &bounds.devices)),
+        bounds.and_then(|bounds| query.matching("type", &bounds.types)),
+        bounds
+            .filter(|it| !it.labels.is_empty())
+            .map(|it| query.with(&has_labels, json::to_text(&it.labels))),
         query.one_of("type", names(&filter.types)),
         listing.created_after.map(|time| query.with("create_time >= ?", time)),
         listing.created_before.map(|time| query.with("create_time < ?", time)),

@@ -9,6 +9,7 @@ mod read;
 mod record;
 mod store;
 mod tls;
+mod tokens;
 mod url;
 mod write;
 

@@ -180,8 +180,11 @@ impl Store for Postgres {
     ) -> StoreResult<Vec<(DeviceId, Device)>> {
         let ids = filter.device_ids.iter().filter(|id| *id > after);
         let ids = (!filter.device_ids.is_empty()).then(|| names(ids));
-        let params: [&dyn Param; 5] =
-            [&fleet.as_str(), &after.as_str(), &ids, &json::to_text(&filter.labels), &(limit as i64)];
+        let bounds = filter.reach.bounds().cloned().unwrap_or_default();
+        let starts: Vec<_> = bounds.devices.exact().chain(bounds.devices.prefixes()).collect();
+        let (labels, bound_labels) = (json::to_text(&filter.labels), json::to_text(&bounds.labels));
+        let params: [&dyn Param; 7] =
+            [&fleet.as_str(), &after.as_str(), &ids, &labels, &(limit as i64), &bound_labels, &starts];
         let rows = self.call(Call::Lookup, include_str!("sql/devices.sql"), &params).await?;
         rows.iter().map(|row| Ok((DeviceId::trusted(row.get(0)), record::device(row.get(1))?))).collect()
     }

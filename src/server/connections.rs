@@ -1,11 +1,11 @@
 //! Accepts connections and speaks HTTP/1 and HTTP/2 on them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
-    service::TowerToHyperService,
 };
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -14,18 +14,18 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::front::Front;
+
 /// A client that says nothing for this long after connecting is dropped.
 const FIRST_WORD: Duration = Duration::from_secs(10);
 
 /// Ends once `closing` is cancelled and every call has finished. Dropping it closes every connection.
-pub async fn serve(listener: TcpListener, router: axum::Router, closing: CancellationToken) {
-    // Makes each route a service once, and not again for every request.
-    let router = router.with_state(());
+pub async fn serve(listener: TcpListener, front: Arc<Front>, closing: CancellationToken) {
     let mut connections = JoinSet::new();
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok((socket, _)) => drop(connections.spawn(converse(socket, router.clone(), closing.clone()))),
+            Ok((socket, _)) => drop(connections.spawn(converse(socket, front.clone(), closing.clone()))),
             Err(error) => {
                 tracing::warn!(%error, "A connection could not be accepted");
                 // Usually there are no file descriptors left, and trying again at once would spin.
@@ -37,7 +37,7 @@ pub async fn serve(listener: TcpListener, router: axum::Router, closing: Cancell
     while connections.join_next().await.is_some() {}
 }
 
-async fn converse(socket: TcpStream, router: axum::Router, closing: CancellationToken) {
+async fn converse(socket: TcpStream, front: Arc<Front>, closing: CancellationToken) {
     let spoke = closing.run_until_cancelled(timeout(FIRST_WORD, socket.peek(&mut [0]))).await;
     if !matches!(spoke, Some(Ok(Ok(1)))) || socket.set_nodelay(true).is_err() {
         return;
@@ -52,8 +52,10 @@ async fn converse(socket: TcpStream, router: axum::Router, closing: Cancellation
         .initial_stream_window_size(2 << 20)
         .initial_connection_window_size(8 << 20)
         .max_concurrent_streams(10_000);
-    let mut connection =
-        std::pin::pin!(builder.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router)));
+    let mut connection = std::pin::pin!(
+        builder
+            .serve_connection(TokioIo::new(socket), service_fn(move |request| front.clone().answer(request)))
+    );
     if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         // However it ends, the client learns of it from the socket.

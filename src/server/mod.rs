@@ -1,6 +1,8 @@
 //! Wires the store, the engine and the services to one port, and shuts them down in order.
 
 mod connections;
+mod front;
+mod origins;
 mod probes;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -11,8 +13,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use uuid::Uuid;
 
+pub use self::origins::Origin;
+use self::{front::Front, origins::Origins};
 use crate::{
-    api::{self, Caller},
+    api::{Gate, Home, Homes, json_routes},
+    auth::Tokens,
     engine::{self, Engine, Replica, StoreError},
     postgres::{MigrateError, Postgres, connection::InvalidUrl},
     wire,
@@ -30,6 +35,10 @@ pub struct Options {
     pub lossless_failover: bool,
     /// What `/metrics` serves.
     pub metrics: Option<PrometheusExporter>,
+    /// Asks for no token, which only a loopback address may.
+    pub no_auth: bool,
+    /// The web pages, apart from its own, that may call it.
+    pub allowed_origins: Vec<Origin>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +53,8 @@ pub enum StartError {
     Listener(#[from] std::io::Error),
     #[error("Reflection cannot be set up: {0}.")]
     Reflection(#[from] tonic_reflection::server::Error),
+    #[error("The contract cannot be read: {0}.")]
+    Contract(#[from] prost_reflect::DescriptorError),
 }
 
 impl From<StoreError> for StartError {
@@ -55,14 +66,14 @@ impl From<StoreError> for StartError {
 pub struct Server {
     listener: TcpListener,
     engine: Engine,
-    router: axum::Router,
+    front: Arc<Front>,
 }
 
 impl Server {
     /// Migrates the database and starts the engine. Calls are taken once `run` is called.
     pub async fn start(listener: TcpListener, options: Options) -> Result<Self, StartError> {
         let address = listener.local_addr()?;
-        if !address.ip().is_loopback() {
+        if options.no_auth && !address.ip().is_loopback() {
             return Err(StartError::NotLoopback(address));
         }
         let store = Postgres::new(&options.database_url)?.with_lossless_failover(options.lossless_failover);
@@ -72,7 +83,11 @@ impl Server {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| address.ip().to_string());
         let replica = Replica { id: Uuid::new_v4(), name: format!("{host}:{}", address.port()).into() };
         let engine_options = engine::Options { replica, history_retention: options.history_retention };
-        let engine = Engine::start(Arc::new(store), engine_options).await?;
+        let store = Arc::new(store);
+        let engine = Engine::start(store.clone(), engine_options).await?;
+        let (tokens, keeping_tokens) = Tokens::new(store);
+        engine.spawn(keeping_tokens);
+        let homes = Homes::new(Home { engine: engine.clone(), tokens }, !options.no_auth);
 
         let reflection = || {
             [wire::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, tonic_types::pb::FILE_DESCRIPTOR_SET]
@@ -84,16 +99,21 @@ impl Server {
         let routes = Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(probes::health(&engine).await);
-        let router = api::router(engine.clone(), routes)
-            .layer(axum::Extension(Caller::anonymous()))
-            .merge(probes::metrics(engine.clone(), options.metrics));
-        Ok(Self { listener, engine, router })
+        let open_services = routes.prepare().into_axum_router();
+        let (gate, origins) =
+            (Gate::new(homes.clone())?, Origins::new(options.allowed_origins, !options.no_auth));
+        // `with_state` makes each route a service once, and not again for every request.
+        let web = json_routes(&gate)
+            .layer(origins.cors())
+            .merge(probes::metrics(homes, options.metrics))
+            .with_state(());
+        Ok(Self { listener, engine, front: Arc::new(Front { gate, origins, open_services, web }) })
     }
 
     /// Serves until `stop`, then drains for a bounded time.
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let closing = CancellationToken::new();
-        let serving = connections::serve(self.listener, self.router, closing.clone());
+        let serving = connections::serve(self.listener, self.front, closing.clone());
         let deadline = async {
             stop.await;
             tracing::info!("Draining");

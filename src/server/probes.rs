@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{HeaderMap, header::CONTENT_TYPE},
     routing::get,
 };
 use opentelemetry_prometheus_text_exporter::PrometheusExporter;
@@ -14,14 +14,21 @@ use tonic_health::{
     pb::health_server::{Health, HealthServer},
 };
 
-use crate::{engine::Engine, wire::pb};
+use crate::{
+    api::{Homes, HttpError, bearer},
+    auth::Permission,
+    engine::Engine,
+    model::{Code, Refusal},
+    wire::pb,
+};
 
-const SERVICES: [&str; 5] = [
+const SERVICES: [&str; 6] = [
     "",
     pb::command_service_server::SERVICE_NAME,
     pb::worker_service_server::SERVICE_NAME,
     pb::fleet_service_server::SERVICE_NAME,
     pb::device_service_server::SERVICE_NAME,
+    pb::token_service_server::SERVICE_NAME,
 ];
 
 /// Serving while the database answers, until the replica drains.
@@ -49,20 +56,34 @@ pub async fn health(engine: &Engine) -> HealthServer<impl Health + use<>> {
     service
 }
 
-pub fn metrics(engine: Engine, exporter: Option<PrometheusExporter>) -> Router {
+/// A token sees its own fleet's series, and those of no fleet.
+pub fn metrics(homes: Homes, exporter: Option<PrometheusExporter>) -> Router {
     let Some(exporter) = exporter else { return Router::new() };
     let next_count = Arc::new(Mutex::new(Instant::now()));
-    let scrape = async move || {
+    let scrape = async move |headers: HeaderMap| {
+        let caller = homes.authenticate(bearer(&headers)).await?;
+        let _share = caller.enter()?;
+        caller.may_in_whole_fleet(Permission::Inspect)?;
         // Counting the backlog scans it, so scrapers get at most a tenth of a connection's time.
         let mut next_count = next_count.lock().await;
         let began = Instant::now();
         if began >= *next_count {
-            let _ = tokio::time::timeout(Duration::from_secs(3), engine.measure_backlog()).await;
+            let counting = homes.of(&caller.fleet).engine.measure_backlog();
+            let _ = tokio::time::timeout(Duration::from_secs(3), counting).await;
             *next_count = began + began.elapsed() * 10;
         }
         let mut text = Vec::new();
-        exporter.export(&mut text).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-        Ok::<_, (StatusCode, String)>(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+        exporter
+            .export(&mut text)
+            .map_err(|error| Refusal::new(Code::Internal, "NO_METRICS", error.to_string()))?;
+        let text = of_fleet(&String::from_utf8_lossy(&text), &caller.fleet);
+        Ok::<_, HttpError>(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
     };
     Router::new().route("/metrics", get(scrape))
+}
+
+/// A quote within a label's value is escaped, so no value can pass for the label `fleet`.
+fn of_fleet(text: &str, fleet: &str) -> String {
+    let own = format!("fleet=\"{fleet}\"");
+    text.split_inclusive('\n').filter(|line| line.contains(&own) || !line.contains("fleet=\"")).collect()
 }

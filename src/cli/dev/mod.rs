@@ -35,6 +35,8 @@ pub(super) struct Args {
     /// Leaves the demo devices out.
     #[arg(long, env = "ACTONCE_NO_DEMO", value_parser = clap::builder::FalseyValueParser::new())]
     no_demo: bool,
+    #[command(flatten)]
+    pages: super::serve::Pages,
 }
 
 impl Args {
@@ -49,7 +51,13 @@ impl Args {
         let stop = signals::stop_requested()?;
         let database_url = postgres.url();
         let metrics = Some(telemetry::install_metrics()?);
-        let options = server::Options { database_url: database_url.clone(), metrics, ..Default::default() };
+        let options = server::Options {
+            database_url: database_url.clone(),
+            metrics,
+            no_auth: true,
+            allowed_origins: self.pages.allow_origin,
+            ..Default::default()
+        };
         let server = server::Server::start(listener, options).await?;
         let server_may_stop = CancellationToken::new();
         let devices = async {

@@ -63,6 +63,11 @@ impl CatalogFile {
         })
     }
 
+    /// Leaves out the types that a token may not add.
+    pub fn keep_types_within(&mut self, reach: &crate::model::Reach) {
+        self.types.retain(|entry| reach.admits_type(&entry.name));
+    }
+
     /// The devices that the file declares.
     pub fn device_ids(&self) -> Vec<DeviceId> {
         self.devices.iter().map(|device| device.id.clone()).collect()

@@ -1,5 +1,7 @@
 select device_id, json_build_array(labels, wake, servings, memory::json)::text
 from actonce.devices
 where fleet = $1 and device_id > $2 and ($3::text[] is null or device_id = any($3)) and labels @> $4::jsonb
+    -- A token's limits, roughly. The caller checks them exactly.
+    and labels @> $6::jsonb and (cardinality($7::text[]) = 0 or device_id ^@ any($7))
 order by device_id
 limit $5

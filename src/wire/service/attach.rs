@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::request::missing;
 use crate::{
     model::{
-        AttemptRef, Cause, DeviceUpdate, Effect, Evidence, Fence, Hello, Instruction, Presence, Refusal,
-        Report, Retry, Timestamp, WorkerEvent,
+        AttemptRef, Cause, DeviceUpdate, Effect, Evidence, Fence, Hello, Instruction, Presence, Reach,
+        Refusal, Report, Retry, Timestamp, WorkerEvent,
         json::{storable, storable_result, storable_text},
         limits,
     },
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-pub fn hello(wire: Option<pb::Hello>) -> Result<Hello, Refusal> {
+pub fn hello(wire: Option<pb::Hello>, reach: Reach) -> Result<Hello, Refusal> {
     let wire = wire.ok_or_else(|| missing("The first request's hello"))?;
     if wire.capacity == 0 {
         return Err(missing("capacity"));
@@ -33,6 +33,7 @@ pub fn hello(wire: Option<pb::Hello>) -> Result<Hello, Refusal> {
         start_interval: duration_field("start_interval", wire.start_interval, limits::DURATION)?
             .unwrap_or_default(),
         types: wire.types,
+        reach,
     })
 }
 

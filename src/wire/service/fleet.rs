@@ -42,6 +42,7 @@ pub fn device_filter(wire: Option<pb::DeviceFilter>) -> Result<DeviceFilter, Ref
         device_ids: request::names("device_ids", &wire.device_ids)?,
         presences: request::words("presences", &wire.presences, pb::Presence::known)?,
         labels: wire.labels,
+        reach: Default::default(),
     })
 }
 

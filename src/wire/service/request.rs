@@ -183,6 +183,7 @@ pub fn filter(wire: Option<pb::CommandFilter>) -> Result<CommandFilter, Refusal>
         worker_ids: names("worker_ids", &wire.worker_ids)?,
         reasons: wire.reasons.into_iter().collect(),
         intent_key: optional(&wire.intent_key)?,
+        reach: Default::default(),
     })
 }
 
