@@ -22,5 +22,6 @@ mod refusals;
 mod replicas;
 mod restores;
 mod signals;
+mod worker_check;
 mod worker_exec;
 mod worker_start;

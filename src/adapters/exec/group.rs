@@ -74,8 +74,13 @@ impl Group {
         Ok(Self { guard, id: id.ok_or_else(|| io::Error::other("the guard has no process ID"))? })
     }
 
-    pub fn start(&self, mut command: Command, input: Vec<u8>) -> Result<Running<'_>, StartError> {
+    /// Has the command start in this group.
+    pub fn admit(&self, command: &mut Command) {
         command.process_group(self.id.as_raw_nonzero().get()).kill_on_drop(true);
+    }
+
+    pub fn start(&self, mut command: Command, input: Vec<u8>) -> Result<Running<'_>, StartError> {
+        self.admit(&mut command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = command.spawn().map_err(|error| match Errno::from_io_error(&error) {
             Some(errno) if BEFORE_EXEC.contains(&errno) => StartError::NotStarted(error),

@@ -13,9 +13,10 @@ use std::{convert::Infallible, os::unix::process::ExitStatusExt};
 use rustix::process::Signal;
 use serde_json::Value;
 
+pub(crate) use self::group::Group;
 pub use self::program::{InvalidProgram, Program};
 use self::{
-    group::{Exit, Group, StartError},
+    group::{Exit, StartError},
     payload::PayloadFile,
 };
 use crate::{

@@ -1,5 +1,6 @@
 //! `actonce worker`: the ready-made workers.
 
+mod check;
 mod exec;
 mod options;
 
@@ -15,12 +16,15 @@ pub struct Args {
 enum Kind {
     /// Runs a program once for each command.
     Exec(exec::Args),
+    /// Tests a worker written in any language, and says which rules it breaks.
+    Check(check::Args),
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self.kind {
             Kind::Exec(args) => args.run().await,
+            Kind::Check(args) => args.run().await,
         }
     }
 }
