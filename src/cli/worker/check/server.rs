@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming
 
 use super::peer::{Move, Reception, Side};
 use crate::{
-    model::{DeviceId, Refusal},
+    model::{DeviceId, Reach, Refusal},
     wire::{
         pb::{
             self,
@@ -168,7 +168,7 @@ impl Server {
         let Some(stream) = self.stream.as_mut().filter(|stream| stream.reception.is_none()) else {
             return Ok(None);
         };
-        let hello = attach::hello(request.hello.clone())?;
+        let hello = attach::hello(request.hello.clone(), Reach::default())?;
         let reception = *stream.reception.insert(std::mem::take(&mut self.next_reception));
         self.side.seen.send_modify(|seen| {
             seen.greetings += 1;
