@@ -13,6 +13,8 @@ create table actonce.fleets (
     fork_positions bigint[] not null default '{}',
     -- Pages of the log up to here may have lost entries to the retention.
     pruned bigint not null default 0,
+    -- Every job up to this position has its row, and every journal's mark is in its table.
+    caught_up bigint not null default 0,
     -- The catalog and the pauses, as JSON.
     settings text not null default '{}',
     settings_version bigint not null default 0
@@ -26,6 +28,10 @@ create table actonce.commands (
     number bigint,
     create_time timestamptz,
     keep_until timestamptz,
+    -- The job of a command that was dispatched as it was created. See actonce.jobs.
+    first_due timestamptz,
+    first_fence bigint,
+    first_position bigint,
     intent_round integer,
     pruned boolean not null default false,
     joined_to text collate "C",
@@ -35,13 +41,15 @@ create table actonce.commands (
     correlation_id text collate "C",
     intent_key text collate "C",
     labels jsonb,
-    terms text,
+    terms bytea,
+    first_worker_id text collate "C",
+    first_status bytea,
     params text,
     payload bytea,
     primary key (command_id, fleet)
 );
-create index commands_by_arrival on actonce.commands (fleet, number) where number is not null;
-create index commands_by_device on actonce.commands (device_id, fleet, number) where number is not null;
+create index commands_by_arrival on actonce.commands (fleet, number) where joined_to is null;
+create index commands_by_device on actonce.commands (device_id, fleet, number) where device_id is not null;
 create index commands_by_correlation on actonce.commands (hashtext(correlation_id)) where correlation_id is not null;
 create index commands_by_label on actonce.commands using gin (labels jsonb_path_ops) where labels is not null;
 create unique index commands_by_intent on actonce.commands (intent_key, fleet, intent_round)
@@ -49,8 +57,8 @@ create unique index commands_by_intent on actonce.commands (intent_key, fleet, i
 create index commands_by_join on actonce.commands (joined_to, fleet) where joined_to is not null;
 create index commands_to_forget on actonce.commands (fleet, keep_until) where pruned;
 
--- The claimed-job table: one row for each command that the server still has work to do for.
-create table actonce.jobs (
+-- The jobs that have a row of their own. Read them through actonce.jobs.
+create table actonce.job_rows (
     device_id text collate "C" not null,
     fleet text collate "C" not null,
     number bigint not null,
@@ -60,7 +68,8 @@ create table actonce.jobs (
     -- The latest attempt's fence, and who claimed it.
     fence bigint,
     worker_id text collate "C",
-    -- The log page with the latest transition.
+    -- The log pages with its transitions.
+    earlier bigint[],
     position bigint not null,
     priority integer not null,
     body_bytes integer not null,
@@ -69,8 +78,9 @@ create table actonce.jobs (
     lane text collate "C" not null,
     shelf text collate "C" not null,
     state text collate "C" not null,
+    effect text collate "C" not null,
     reason text collate "C" not null,
-    status text not null,
+    status bytea not null,
     primary key (device_id, fleet, number)
 ) with (
     autovacuum_vacuum_scale_factor = 0.02,
@@ -78,7 +88,7 @@ create table actonce.jobs (
     -- Truncating takes a lock that would stall dispatch.
     vacuum_truncate = false
 );
-create index jobs_by_due on actonce.jobs (fleet, due) where due is not null;
+create index jobs_by_due on actonce.job_rows (fleet, due) where due is not null;
 
 -- One row for each command that has ended. Ending is an insert, so it leaves no dead row behind.
 create table actonce.outcomes (
@@ -90,7 +100,8 @@ create table actonce.outcomes (
     effect text collate "C" not null,
     reason text collate "C" not null,
     worker_id text collate "C",
-    status text not null,
+    earlier bigint[],
+    status bytea not null,
     result text,
     primary key (fleet, number)
 );
@@ -133,6 +144,9 @@ create table actonce.commits (
     devices text[] collate "C",
     -- Which of the batch's devices it left out, for a writer whose reply was lost.
     lost integer[] not null default '{}',
+    -- How far each journal had got when it made this commit's reports.
+    journals text[] collate "C",
+    journal_positions bigint[],
     primary key (fleet, previous)
 );
 
@@ -162,12 +176,12 @@ create table actonce.workers (
 );
 create index workers_by_replica on actonce.workers (replica) where detach_time is null;
 
--- How far each journal has been heard from. Rows are added, not updated, so a busy journal has no hot row.
+-- How far each journal has been heard from, but for the commits since the fleet last caught up.
 create table actonce.journal_marks (
     fleet text collate "C" not null,
     journal_id text collate "C" not null,
     position bigint not null,
-    primary key (fleet, journal_id, position)
+    primary key (fleet, journal_id)
 );
 
 -- A replica's lease. Its workers count as attached while it is renewed.

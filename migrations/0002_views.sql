@@ -1,23 +1,58 @@
 -- Views. `offset 0` keeps each lookup a lookup, whatever the planner believes about a table's size.
 
--- All that is stored of a command, as the server reads it.
+-- All that is stored of a command, as the server reads it. Its status is in its outcome, else in its job's
+-- row, else in its own.
 create view actonce.records as
-select c.fleet, c.command_id, c.number, c.create_time, c.fingerprint, c.device_id, c.type, c.correlation_id,
-    c.intent_key, c.intent_round, c.labels, c.terms, c.params, c.payload, c.pruned,
-    coalesce(o.state, j.state) as state,
-    coalesce(o.reason, j.reason) as reason,
-    coalesce(o.worker_id, j.worker_id) as worker_id,
+select c.fleet, c.command_id, c.joined_to, c.number, c.create_time, c.fingerprint, c.device_id, c.type,
+    c.correlation_id, c.intent_key, c.intent_round, c.labels, c.terms, c.params, c.payload, c.pruned,
+    o.number is not null as done,
+    coalesce(o.state, j.state, 'dispatched') as state,
+    coalesce(o.effect, j.effect, 'possible') as effect,
+    coalesce(o.reason, j.reason, 'DISPATCHED') as reason,
+    coalesce(o.worker_id, j.worker_id, c.first_worker_id) as worker_id,
     coalesce(o.needs_review, false) as needs_review,
-    coalesce(o.status, j.status) as status,
-    coalesce(o.position, j.position) as position,
-    o.effect, o.result, j.shelf, j.due
+    coalesce(o.status, j.status, c.first_status) as status,
+    coalesce(o.position, j.position, c.first_position) as position,
+    coalesce(o.earlier, j.earlier) || coalesce(o.position, j.position, c.first_position) as positions,
+    o.result,
+    coalesce(j.shelf, case when o.number is null then 'active' end) as shelf,
+    coalesce(j.due, c.first_due) as due
 from actonce.commands c
 left join lateral (
     select * from actonce.outcomes o where o.fleet = c.fleet and o.number = c.number offset 0
 ) o on true
 left join lateral (
-    select * from actonce.jobs j where j.device_id = c.device_id and j.fleet = c.fleet and j.number = c.number offset 0
+    select * from actonce.job_rows j
+    where j.device_id = c.device_id and j.fleet = c.fleet and j.number = c.number offset 0
 ) j on true;
+
+-- The jobs that ride in their commands' rows. Narrow it to the numbers after the fleet's `caught_up`.
+create view actonce.first_jobs as
+select device_id, fleet, number, create_time, first_due as due, first_fence as fence, first_worker_id as worker_id,
+    null::bigint[] as earlier, first_position as position, 0 as priority, 0 as body_bytes, command_id, type,
+    '' collate "C" as lane, 'active' collate "C" as shelf, 'dispatched' collate "C" as state,
+    'possible' collate "C" as effect, 'DISPATCHED' collate "C" as reason, first_status as status
+from actonce.commands c
+where joined_to is null and first_status is not null
+    and not exists (select from actonce.outcomes o where o.fleet = c.fleet and o.number = c.number offset 0)
+    and not exists (
+        select from actonce.job_rows j where j.device_id = c.device_id and j.fleet = c.fleet and j.number = c.number
+        offset 0
+    );
+
+-- The first number that a commit after this position can give a command.
+create function actonce.number_after(p_position bigint) returns bigint language sql immutable
+return (p_position + 1) << 16;
+
+-- The claimed-job table: one row for each command that the server still has work to do for, with who claimed
+-- it, the fence and the next deadline. A command that is dispatched as it is created gets a row in job_rows
+-- only if it is still out at the next sweep, so a fast command never writes one.
+create view actonce.jobs as
+select * from actonce.job_rows
+union all
+select recent.* from actonce.fleets f cross join lateral (
+    select * from actonce.first_jobs where fleet = f.fleet and number >= actonce.number_after(f.caught_up) offset 0
+) recent;
 
 -- Each worker's latest stream, and whether it is attached.
 create view actonce.roster as
@@ -29,12 +64,12 @@ left join actonce.replicas r using (replica);
 
 -- For people: one row for each command.
 create view actonce.receipts as
-select fleet, command_id, device_id, type, state, status::json ->> 'effect' as effect, reason, needs_review,
+select fleet, command_id, device_id, type, state, effect, reason, needs_review,
     worker_id, correlation_id, intent_key, labels, create_time,
-    timestamptz 'epoch' + (status::json ->> 'update_time')::bigint * interval '1 microsecond' as update_time,
+    (select time from actonce.log where log.fleet = records.fleet and log.position = records.position) as update_time,
     result::jsonb as result
 from actonce.records
-where number is not null;
+where joined_to is null;
 
 -- For people: one row for each transition. Narrow it by `commit_time` or `position` on a large log.
 create view actonce.audit_log as
@@ -59,17 +94,13 @@ from actonce.log
 cross join lateral (select line::jsonb as entry from string_to_table(log.entries, E'\n') line offset 0) lines
 cross join lateral jsonb_array_elements(entry -> 'transitions') transition;
 
--- The log pages that hold a command's transitions.
-create function actonce.positions_of(status text, latest bigint) returns bigint[] language sql immutable
-return array(select json_array_elements_text(status::json -> 'positions')::bigint) || latest;
-
 -- For people: one command's transitions, without reading the rest of the log.
 create function actonce.trail(command_id text, fleet text default 'default')
 returns setof actonce.audit_log language sql stable as $$
     select audit_log.* from actonce.audit_log
     where audit_log.fleet = trail.fleet and audit_log.command_id = trail.command_id
         and audit_log.position = any((
-            select actonce.positions_of(r.status, r.position) from actonce.records r
+            select r.positions from actonce.records r
             where r.command_id = trail.command_id and r.fleet = trail.fleet
         )::bigint[])
     order by step

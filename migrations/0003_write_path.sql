@@ -57,24 +57,24 @@ return (
     where line::json ->> p_key <> all(p_values)
 );
 
--- A row of actonce.read. Those that are not commands use `key`, `number`, `create_time` and `status`.
+-- A row of actonce.read. Those that are not commands use `key`, `number`, `create_time` and `params`.
 create type actonce.reading as (
     kind text, key text, claim bytea,
     command_id text, number bigint, create_time timestamptz, fingerprint bytea, device_id text, type text,
-    correlation_id text, intent_key text, intent_round integer, labels text, terms text, params text, payload bytea,
-    abridged boolean, status text, position bigint, result text, shelf text, due timestamptz
+    correlation_id text, intent_key text, intent_round integer, labels text, terms bytea, params text, payload bytea,
+    abridged boolean, status bytea, positions bigint[], result text, shelf text, due timestamptz
 );
 
 create function actonce.note(p_kind text, p_key text, p_number bigint, p_time timestamptz, p_text text)
 returns setof actonce.reading language sql immutable as $$
     select p_kind, p_key, null::bytea, null, p_number, p_time, null::bytea, null, null, null, null, null::integer,
-        null, null, null, null::bytea, null::boolean, p_text, null::bigint, null, null, null::timestamptz
+        null, null::bytea, p_text, null::bytea, null::boolean, null::bytea, null::bigint[], null, null, null::timestamptz
 $$;
 
 create function actonce.record(p_kind text, p_key text, p_claim bytea, p_fleet text, p_id text)
 returns setof actonce.reading language sql stable as $$
     select p_kind, p_key, p_claim, command_id, number, create_time, fingerprint, device_id, type, correlation_id,
-        intent_key, intent_round, labels::text, terms, params, payload, pruned, status, position, result, shelf, due
+        intent_key, intent_round, labels::text, terms, params, payload, pruned, status, positions, result, shelf, due
     from actonce.records where command_id = p_id and fleet = p_fleet
     offset 0
 $$;
@@ -102,11 +102,12 @@ as $$
 declare
     head actonce.commits := actonce.last_commit(p_fleet);
     wanted text[] := p_missing;
+    recent bigint;
     news record;
 begin
-    if head.position < p_after or not exists (
-        select from actonce.fleets where fleet = p_fleet and epoch = p_epoch and history = actonce.history()
-    ) then
+    select actonce.number_after(caught_up) into recent
+    from actonce.fleets where fleet = p_fleet and epoch = p_epoch and history = actonce.history();
+    if not found or head.position < p_after then
         return query select * from actonce.note('rewound', null, coalesce(head.position, 0), clock_timestamp(), null);
         return;
     end if;
@@ -144,12 +145,20 @@ begin
                         shelf = 'waiting' and row_number() over queue <= p_front
                         and sum(body_bytes) over queue - body_bytes <= p_front_bytes
                     ) as in_view
-                from actonce.jobs where device_id = device.id and fleet = p_fleet
+                from actonce.job_rows where device_id = device.id and fleet = p_fleet
                 window queue as (partition by lane, shelf order by priority desc, number rows unbounded preceding)
             ) j
         )
         select r.* from job cross join lateral actonce.record('job', job.device_id, null, p_fleet, job.command_id) r
         where job.in_view
+        union all
+        select r.* from (select unnest(wanted) as id) device
+        cross join lateral (
+            -- These may have no row of their own yet. One that has comes twice, which does no harm.
+            select command_id from actonce.records
+            where device_id = device.id and fleet = p_fleet and number >= recent and shelf = 'active' offset 0
+        ) first_job
+        cross join lateral actonce.record('job', device.id, null, p_fleet, first_job.command_id) r
         union all
         select n.* from (
             select device_id,
@@ -169,7 +178,7 @@ begin
         select r.* from (select unnest(p_intents) as key) intent
         cross join lateral (
             select command_id from actonce.records where intent_key = intent.key and fleet = p_fleet
-            order by coalesce(effect = 'none' and not needs_review, false), intent_round desc limit 1
+            order by done and effect = 'none' and not needs_review, intent_round desc limit 1
         ) holder
         cross join lateral actonce.record('intent', intent.key, null, p_fleet, holder.command_id) r;
     end if;
@@ -185,18 +194,20 @@ create function actonce.write(
     -- New commands.
     c_device text[], c_id text[], c_number bigint[], c_create_time timestamptz[], c_keep_until timestamptz[],
     c_fingerprint bytea[], c_type text[], c_correlation text[], c_intent text[], c_round integer[], c_labels text[],
-    c_terms text[], c_params text[], c_payload bytea[],
+    c_terms bytea[], c_params text[], c_payload bytea[],
+    c_first_due timestamptz[], c_first_fence bigint[], c_first_worker text[], c_first_position bigint[],
+    c_first_status bytea[],
     -- Joined IDs.
     a_device text[], a_id text[], a_fingerprint bytea[], a_command text[],
     -- The jobs and outcomes that are replaced or gone.
     xj_device text[], xj_number bigint[], xo_device text[], xo_number bigint[],
     -- Jobs.
     j_device text[], j_number bigint[], j_create_time timestamptz[], j_due timestamptz[], j_fence bigint[],
-    j_worker text[], j_position bigint[], j_priority integer[], j_bytes integer[], j_id text[], j_type text[],
-    j_lane text[], j_shelf text[], j_state text[], j_reason text[], j_status text[],
+    j_worker text[], j_earlier text[], j_position bigint[], j_priority integer[], j_bytes integer[], j_id text[], j_type text[],
+    j_lane text[], j_shelf text[], j_state text[], j_effect text[], j_reason text[], j_status bytea[],
     -- Outcomes.
-    o_device text[], o_number bigint[], o_position bigint[], o_review boolean[], o_state text[], o_effect text[],
-    o_reason text[], o_worker text[], o_status text[], o_result text[],
+    o_device text[], o_number bigint[], o_earlier text[], o_position bigint[], o_review boolean[], o_state text[], o_effect text[],
+    o_reason text[], o_worker text[], o_status bytea[], o_result text[],
     -- Devices. One without labels is removed.
     d_device text[], d_labels text[], d_wake text[], d_servings text[], d_memory text[],
     -- Journal marks.
@@ -218,7 +229,7 @@ begin
     previous := coalesce(last.position, 0);
     head := previous;
     lost := '{}';
-    first_number := (previous + 1) << 16;
+    first_number := actonce.number_after(previous);
 
     if previous < p_after or not exists (
         select from actonce.fleets where fleet = p_fleet and epoch = p_epoch and history = actonce.history()
@@ -236,9 +247,6 @@ begin
         end if;
     end if;
 
-    if cardinality(m_journal) > 0 then
-        insert into actonce.journal_marks select p_fleet, unnest(m_journal), unnest(m_position) on conflict do nothing;
-    end if;
     if cardinality(p_touched) = 0 then
         return;
     end if;
@@ -247,12 +255,15 @@ begin
     if cardinality(c_id) > 0 then
         insert into actonce.commands (
             fleet, device_id, command_id, number, create_time, keep_until, fingerprint, type, correlation_id,
-            intent_key, intent_round, labels, terms, params, payload
+            intent_key, intent_round, labels, terms, params, payload,
+            first_due, first_fence, first_worker_id, first_position, first_status
         )
         select p_fleet, * from (
             select unnest(c_device) as device, unnest(c_id), first_number - 1 - unnest(c_number), unnest(c_create_time),
                 unnest(c_keep_until), unnest(c_fingerprint), unnest(c_type), unnest(c_correlation), unnest(c_intent),
-                unnest(c_round), unnest(c_labels)::jsonb, unnest(c_terms), unnest(c_params), unnest(c_payload)
+                unnest(c_round), unnest(c_labels)::jsonb, unnest(c_terms), unnest(c_params), unnest(c_payload),
+                unnest(c_first_due), unnest(c_first_fence), unnest(c_first_worker), previous - unnest(c_first_position),
+                unnest(c_first_status)
         ) c where device <> all(losers);
     end if;
     if cardinality(a_id) > 0 then
@@ -263,24 +274,27 @@ begin
     end if;
 
     if cardinality(xj_number) > 0 then
-        delete from actonce.jobs where ctid = any(array(
-            select (select ctid from actonce.jobs j where j.device_id = x.device and j.fleet = p_fleet and j.number = x.number)
-            from (select unnest(xj_device) as device, unnest(xj_number) as number) x where x.device <> all(losers)
+        delete from actonce.job_rows where ctid = any(array(
+            select found.ctid from (select unnest(xj_device) as device, unnest(xj_number) as number) x
+            cross join lateral (
+                select ctid from actonce.job_rows j where j.device_id = x.device and j.fleet = p_fleet and j.number = x.number
+                offset 0
+            ) found
+            where x.device <> all(losers)
         ));
     end if;
     if cardinality(j_number) > 0 then
-        insert into actonce.jobs (
-            fleet, device_id, number, create_time, due, fence, worker_id, position, priority, body_bytes, command_id,
-            type, lane, shelf, state, reason, status
-        )
-        select p_fleet, device, case when number < 0 then first_number - 1 - number else number end, create_time, due,
-            fence, worker, case when page < 0 then previous - page else page end, priority, bytes, id, type, lane,
-            shelf, state, reason, status
+        insert into actonce.job_rows
+        select device, p_fleet, case when number < 0 then first_number - 1 - number else number end, create_time, due,
+            fence, worker, earlier::bigint[], case when page < 0 then previous - page else page end, priority, bytes, id,
+            type, lane, shelf, state, effect, reason, status
         from (
-            select unnest(j_device), unnest(j_number), unnest(j_create_time), unnest(j_due), unnest(j_fence),
-                unnest(j_worker), unnest(j_position), unnest(j_priority), unnest(j_bytes), unnest(j_id), unnest(j_type),
-                unnest(j_lane), unnest(j_shelf), unnest(j_state), unnest(j_reason), unnest(j_status)
-        ) j (device, number, create_time, due, fence, worker, page, priority, bytes, id, type, lane, shelf, state, reason, status)
+            select unnest(j_device) as device, unnest(j_number) as number, unnest(j_create_time) as create_time,
+                unnest(j_due) as due, unnest(j_fence) as fence, unnest(j_worker) as worker, unnest(j_earlier) as earlier,
+                unnest(j_position) as page, unnest(j_priority) as priority, unnest(j_bytes) as bytes, unnest(j_id) as id,
+                unnest(j_type) as type, unnest(j_lane) as lane, unnest(j_shelf) as shelf, unnest(j_state) as state,
+                unnest(j_effect) as effect, unnest(j_reason) as reason, unnest(j_status) as status
+        ) j
         where device <> all(losers);
     end if;
 
@@ -291,13 +305,14 @@ begin
         ));
     end if;
     if cardinality(o_number) > 0 then
-        insert into actonce.outcomes (fleet, number, position, needs_review, state, effect, reason, worker_id, status, result)
+        insert into actonce.outcomes
         select p_fleet, case when number < 0 then first_number - 1 - number else number end,
-            case when page < 0 then previous - page else page end, review, state, effect, reason, worker, status, result
+            case when page < 0 then previous - page else page end, review, state, effect, reason, worker,
+            earlier::bigint[], status, result
         from (
             select unnest(o_device), unnest(o_number), unnest(o_position), unnest(o_review), unnest(o_state),
-                unnest(o_effect), unnest(o_reason), unnest(o_worker), unnest(o_status), unnest(o_result)
-        ) o (device, number, page, review, state, effect, reason, worker, status, result)
+                unnest(o_effect), unnest(o_reason), unnest(o_worker), unnest(o_earlier), unnest(o_status), unnest(o_result)
+        ) o (device, number, page, review, state, effect, reason, worker, earlier, status, result)
         where device <> all(losers);
     end if;
 
@@ -321,8 +336,8 @@ begin
         from (select unnest(p_pages) as page, generate_subscripts(p_pages, 1) as place) pages where page is not null;
     end if;
     head := previous + greatest(cardinality(p_pages), 1);
-    insert into actonce.commits (fleet, previous, position, fence, due, batch, devices, lost)
-    values (p_fleet, previous, head, greatest(last.fence, p_fence), p_due, p_batch, p_touched, lost);
+    insert into actonce.commits (fleet, previous, position, fence, due, batch, devices, lost, journals, journal_positions)
+    values (p_fleet, previous, head, greatest(last.fence, p_fence), p_due, p_batch, p_touched, lost, m_journal, m_position);
 end $$;
 
 -- What became of a write whose reply was lost. If it is not there, the barrier sees that it never will be.
@@ -344,13 +359,46 @@ begin
     perform actonce.touch(p_fleet, null);
 end $$;
 
+-- Writes the rows that commits put off: those of jobs that are still out, and the journals' marks.
+create function actonce.catch_up(p_fleet text) returns void language plpgsql
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set enable_sort = on
+set jit = off
+as $$
+declare
+    since bigint := (select caught_up from actonce.fleets where fleet = p_fleet);
+begin
+    if since >= (actonce.last_commit(p_fleet)).position then
+        return;
+    end if;
+    perform actonce.lock(p_fleet);
+    since := (select caught_up from actonce.fleets where fleet = p_fleet);
+
+    insert into actonce.job_rows
+    select job.* from (
+        select number from actonce.commands
+        where joined_to is null and fleet = p_fleet and number >= actonce.number_after(since) and first_status is not null
+        except
+        select number from actonce.outcomes where fleet = p_fleet and number >= actonce.number_after(since)
+    ) unfinished
+    cross join lateral (select * from actonce.first_jobs where fleet = p_fleet and number = unfinished.number offset 0) job;
+
+    insert into actonce.journal_marks as mark
+    select p_fleet, journal_id, max(reached)
+    from actonce.commits, unnest(journals, journal_positions) heard (journal_id, reached)
+    where fleet = p_fleet and previous >= since group by journal_id
+    on conflict (fleet, journal_id) do update set position = greatest(mark.position, excluded.position);
+
+    update actonce.fleets set caught_up = (actonce.last_commit(p_fleet)).position where fleet = p_fleet;
+end $$;
+
 create function actonce.due(p_fleet text, p_from timestamptz, p_until timestamptz, p_limit integer)
-returns table (due timestamptz, device_id text, command_id text) language plpgsql stable
+returns table (due timestamptz, device_id text, command_id text) language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off
 as $$
 begin
+    perform actonce.catch_up(p_fleet);
     return query
-    select j.due, j.device_id, j.command_id from actonce.jobs j
+    select j.due, j.device_id, j.command_id from actonce.job_rows j
     where j.fleet = p_fleet and j.due between p_from and p_until order by j.due limit p_limit;
 end $$;

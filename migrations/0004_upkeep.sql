@@ -28,7 +28,8 @@ begin
             fork_positions = f.fork_positions || (actonce.last_commit(p_fleet)).position
         where f.fleet = p_fleet;
         -- The machine decides what becomes of them. This only brings them before it.
-        update actonce.jobs set due = least(due, clock_timestamp()) where fleet = p_fleet;
+        perform actonce.catch_up(p_fleet);
+        update actonce.job_rows set due = least(due, clock_timestamp()) where fleet = p_fleet;
         perform actonce.touch(p_fleet, null);
     end if;
     update actonce.fleets f set history = actonce.history() where f.fleet = p_fleet and f.history <> actonce.history();
@@ -62,6 +63,10 @@ declare
 begin
     if exists (
         select from actonce.journal_marks where fleet = p_fleet and journal_id = p_journal and position > p_position
+        union all
+        select from actonce.commits
+        where fleet = p_fleet and previous >= (select caught_up from actonce.fleets where fleet = p_fleet)
+            and journal_positions[array_position(journals, p_journal)] > p_position
     ) then
         return null;
     end if;
@@ -96,13 +101,10 @@ end $$;
 create function actonce.prune_bookkeeping(p_fleet text) returns boolean language plpgsql as $$
 begin
     delete from actonce.replicas where seen_time < now() - interval '1 day';
-    delete from actonce.journal_marks m
-    using (select journal_id, max(position) as highest from actonce.journal_marks where fleet = p_fleet group by 1) top
-    where m.fleet = p_fleet and m.journal_id = top.journal_id and m.position < top.highest;
     delete from actonce.commits where fleet = p_fleet and previous <= (
         select max(previous)
         from (select previous, position, time from actonce.commits where fleet = p_fleet order by previous limit 5000) oldest
-        where time < now() - interval '10 minutes' and position < (actonce.last_commit(p_fleet)).position
+        where time < now() - interval '10 minutes' and position < (select caught_up from actonce.fleets where fleet = p_fleet)
     );
     return found;
 end $$;
@@ -135,9 +137,9 @@ begin
     cross join lateral (
         select * from actonce.records where command_id = line::json ->> 'command_id' and fleet = p_fleet offset 0
     ) r
-    cross join lateral unnest(actonce.positions_of(r.status, r.position)) page
+    cross join lateral unnest(r.positions) page
     where log.fleet = p_fleet and log.position > floor and log.position <= through
-        and r.position = log.position and r.effect is not null and not r.needs_review;
+        and r.position = log.position and r.done and not r.needs_review;
 
     if ids is not null then
         perform set_config('actonce.pruning', 'on', true);

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Actor, CommandId, CorrelationId, DeviceId, IntentKey, Labels, Policy, Reach, SideEffect, Status,
-    Timestamp, TraceContext, TypeName, is_default,
+    Timestamp, TraceContext, TypeName,
     json::{self, Object},
 };
 
@@ -83,21 +83,16 @@ impl Submission {
 }
 
 /// What was fixed when the command was created.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
-    #[serde(skip)]
     pub fingerprint: Fingerprint,
-    #[serde(skip)]
     pub create_time: Timestamp,
     pub expire_time: Timestamp,
     pub revision: u32,
     pub policy: Policy,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub sensitive_params: Vec<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub requires: Object,
     /// How many commands held its intent key before it.
-    #[serde(skip)]
     pub intent_round: i32,
 }
 

@@ -60,8 +60,8 @@ impl SideEffect {
 }
 
 /// Every command carries a copy, so it runs to its end under the policy that it was created with.
+/// That copy is packed, so the order of these fields is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "StoredPolicy", into = "StoredPolicy")]
 pub struct Policy {
     pub side_effect: SideEffect,
     pub retry: Retry,
@@ -104,62 +104,5 @@ impl Policy {
     /// The pause after this many attempts: 250 ms, doubling to 32 s.
     pub fn backoff(&self, attempts: u32) -> Duration {
         Duration::from_millis(250) * (1 << attempts.saturating_sub(1).min(7))
-    }
-}
-
-/// A policy without its field names, since one is stored per command. Durations are milliseconds.
-#[derive(Serialize, Deserialize)]
-struct StoredPolicy(SideEffect, Retry, Completion, Lane, WhenBusy, OnUnknown, bool, u32, [u64; 6]);
-
-impl From<Policy> for StoredPolicy {
-    fn from(policy: Policy) -> Self {
-        let durations = [
-            policy.dispatch_timeout,
-            policy.ack_timeout,
-            policy.execution_timeout,
-            policy.heartbeat_timeout.unwrap_or_default(),
-            policy.state_max_age,
-            policy.dedup_retention,
-        ];
-        Self(
-            policy.side_effect,
-            policy.retry,
-            policy.completion,
-            policy.lane,
-            policy.when_busy,
-            policy.on_unknown,
-            policy.require_online,
-            policy.max_attempts,
-            durations.map(|duration| duration.as_millis() as u64),
-        )
-    }
-}
-
-impl From<StoredPolicy> for Policy {
-    fn from(stored: StoredPolicy) -> Self {
-        let [
-            dispatch_timeout,
-            ack_timeout,
-            execution_timeout,
-            heartbeat_timeout,
-            state_max_age,
-            dedup_retention,
-        ] = stored.8.map(Duration::from_millis);
-        Self {
-            side_effect: stored.0,
-            retry: stored.1,
-            completion: stored.2,
-            lane: stored.3,
-            when_busy: stored.4,
-            on_unknown: stored.5,
-            require_online: stored.6,
-            max_attempts: stored.7,
-            dispatch_timeout,
-            ack_timeout,
-            execution_timeout,
-            heartbeat_timeout: Some(heartbeat_timeout).filter(|timeout| !timeout.is_zero()),
-            state_max_age,
-            dedup_retention,
-        }
     }
 }

@@ -10,41 +10,32 @@ use super::{
     Witness, WorkerId, is_default, words,
 };
 
+/// It is stored packed, so the order of these fields, and of their enums' variants, is part of the format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub state: State,
     pub effect: Effect,
-    #[serde(flatten)]
+    #[serde(with = "WholeCause")]
     pub cause: Cause,
     pub step: u32,
     pub update_time: Timestamp,
     pub epoch: Epoch,
     #[serde(skip)]
     pub result: Option<Arc<Value>>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub progress: Option<f32>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub late: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub needs_review: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub related: Option<CommandId>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: Vec<Attempt>,
     /// The database was rewound while it was live, so it may have attempts that are not listed.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub rewound: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub cancel_requested: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ruling: Option<Ruling>,
     /// When a command that is backing off may be tried again.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub retry_time: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub question: Option<Question>,
     /// The pages of the log that hold its transitions.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(skip)]
     pub positions: Vec<Position>,
 }
 
@@ -60,6 +51,17 @@ pub struct Cause {
     pub error_code: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub device_time: Option<Timestamp>,
+}
+
+/// A packed format has no names, so it cannot leave out what is empty.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Cause")]
+struct WholeCause {
+    reason: Cow<'static, str>,
+    evidence: Evidence,
+    message: String,
+    error_code: String,
+    device_time: Option<Timestamp>,
 }
 
 impl Cause {
@@ -105,12 +107,9 @@ pub struct Attempt {
     pub time: Timestamp,
     pub fate: Fate,
     pub effect: Effect,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub accept_time: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub heard_time: Option<Timestamp>,
     /// Later reports that disagreed with `fate`, so that each is recorded once.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub disputes: Vec<Fate>,
 }
 

@@ -1,11 +1,8 @@
 //! W3C trace context, as it is stored with a command.
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TraceContext {
     pub traceparent: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub tracestate: String,
 }
 

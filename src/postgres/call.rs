@@ -52,6 +52,7 @@ params! {
     &str => TEXT TEXT_ARRAY,
     String => TEXT TEXT_ARRAY,
     &[u8] => BYTEA BYTEA_ARRAY,
+    Vec<u8> => BYTEA BYTEA_ARRAY,
     bool => BOOL BOOL_ARRAY,
     i32 => INT4 INT4_ARRAY,
     i64 => INT8 INT8_ARRAY,

@@ -96,7 +96,7 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing) -> S
         selective.iter().any(Option::is_some) || (of_status.iter().all(Option::is_none) && review.is_none());
     let source = if walks_commands {
         format!(
-            "select * from actonce.records where {} order by number desc",
+            "select * from actonce.records where joined_to is null and {} order by number desc",
             all(&[&selective, &broad, &of_status, &[review]])
         )
     } else {
@@ -121,14 +121,14 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing) -> S
         };
         format!(
             "select r.* from ({tables} order by number desc) found cross join lateral \
-             (select * from actonce.records where number = found.number and {} offset 0) r order by found.number desc",
+             (select * from actonce.records where joined_to is null and number = found.number and {} offset 0) r order by found.number desc",
             all(&[&broad])
         )
     };
     let size = "coalesce(octet_length(params), 0) + coalesce(octet_length(payload), 0) + coalesce(octet_length(result), 0)";
     format!(
         "select null::bytea as claim, command_id, number, create_time, fingerprint, device_id, type, correlation_id, \
-         intent_key, intent_round, labels::text, terms, status, position, shelf, due, pruned or large as abridged, \
+         intent_key, intent_round, labels::text, terms, status, positions, shelf, due, pruned or large as abridged, \
          case when not large then params end as params, case when not large then payload end as payload, \
          case when not large then result end as result \
          from ({source} limit {}) page, lateral (select {size} > {BODY_BYTES} as large) body order by number desc",

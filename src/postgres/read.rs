@@ -51,7 +51,7 @@ impl Postgres {
         let mut snapshot = Snapshot::default();
         for row in &rows {
             let key = row.get::<_, Option<&str>>("key").unwrap_or_default();
-            let text = row.get::<_, Option<&str>>("status");
+            let text = row.get::<_, Option<&str>>("params");
             let view = snapshot.views.get_mut(key);
             match (row.get("kind"), view) {
                 ("id", _) => drop(snapshot.named.ids.insert(CommandId::trusted(key), record::claim(row)?)),

@@ -1,6 +1,6 @@
 //! Commands, devices and log pages as they are stored.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, fmt::Display, sync::Arc};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -10,32 +10,60 @@ use crate::{
     engine::{StoreError, StoreResult},
     model::{
         Claim, Command, CommandId, CorrelationId, Device, DeviceId, Entry, Fingerprint, IntentKey, Job,
-        Number, Page, Position, Spec, Status, Terms, Timestamp, TraceContext, TypeName, json,
+        Number, Page, Policy, Position, Spec, Status, Terms, Timestamp, TraceContext, TypeName, json,
     },
 };
+
+/// The first byte of each packed column.
+const FORMAT: u8 = 1;
 
 /// The `terms` column: what is fixed about a command and has no column of its own.
 #[derive(Serialize, Deserialize)]
 struct Fixed<'a> {
-    #[serde(flatten)]
-    terms: Cow<'a, Terms>,
-    #[serde(flatten)]
-    trace: Cow<'a, TraceContext>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    version: Option<i64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    priority: Option<i32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expire_time: Timestamp,
+    revision: u32,
+    policy: Cow<'a, Policy>,
+    sensitive_params: Cow<'a, [String]>,
+    /// As JSON.
+    requires: Option<String>,
+    traceparent: &'a str,
+    tracestate: &'a str,
+    version: i64,
+    priority: i32,
     start_time: Option<Timestamp>,
 }
 
-pub fn terms_text(command: &Command) -> String {
-    let spec = &command.spec;
-    json::to_text(&Fixed {
-        terms: Cow::Borrowed(&command.terms),
-        trace: Cow::Borrowed(&spec.trace),
-        version: Some(spec.version).filter(|version| *version != 0),
-        priority: Some(spec.priority).filter(|priority| *priority != 0),
+/// Packed, since as JSON these would be half of a command's size on disk.
+pub fn pack(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(160);
+    bytes.push(FORMAT);
+    // Neither our types nor a `Vec` can fail here.
+    postcard::to_extend(value, bytes).unwrap_or_default()
+}
+
+fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> StoreResult<T> {
+    match bytes {
+        [FORMAT, packed @ ..] => postcard::from_bytes(packed).map_err(unreadable::<T>),
+        _ => Err(unreadable::<T>("it is in a newer format")),
+    }
+}
+
+fn unreadable<T>(cause: impl Display) -> StoreError {
+    StoreError::Unavailable(format!("a stored {} cannot be read: {cause}", std::any::type_name::<T>()))
+}
+
+pub fn packed_terms(command: &Command) -> Vec<u8> {
+    let (spec, terms) = (&command.spec, &command.terms);
+    pack(&Fixed {
+        expire_time: terms.expire_time,
+        revision: terms.revision,
+        policy: Cow::Borrowed(&terms.policy),
+        sensitive_params: Cow::Borrowed(&terms.sensitive_params),
+        requires: (!terms.requires.is_empty()).then(|| json::to_text(&terms.requires)),
+        traceparent: &spec.trace.traceparent,
+        tracestate: &spec.trace.tracestate,
+        version: spec.version,
+        priority: spec.priority,
         start_time: spec.start_time,
     })
 }
@@ -57,9 +85,7 @@ pub fn entry_prefix(id: &CommandId) -> String {
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> StoreResult<T> {
-    serde_json::from_str(text).map_err(|error| {
-        StoreError::Unavailable(format!("a stored {} cannot be read: {error}", std::any::type_name::<T>()))
-    })
+    serde_json::from_str(text).map_err(unreadable::<T>)
 }
 
 pub fn page(position: i64, text: &str) -> StoreResult<Page> {
@@ -81,7 +107,7 @@ pub fn claim(row: &Row) -> StoreResult<Claim> {
     let fingerprint =
         |column| row.get::<_, Option<&[u8]>>(column).and_then(|bytes| bytes.try_into().ok()).map(Fingerprint);
 
-    let fixed: Fixed = parse(name("terms"))?;
+    let fixed: Fixed = unpack(row.get("terms"))?;
     let spec = Spec {
         id: CommandId::trusted(name("command_id")),
         device: DeviceId::trusted(name("device_id")),
@@ -89,26 +115,29 @@ pub fn claim(row: &Row) -> StoreResult<Claim> {
         params: text("params").map(parse).transpose()?.unwrap_or_default(),
         payload: row.get::<_, Option<&[u8]>>("payload").map(Bytes::copy_from_slice).unwrap_or_default(),
         intent_key: text("intent_key").map(IntentKey::trusted),
-        version: fixed.version.unwrap_or_default(),
-        priority: fixed.priority.unwrap_or_default(),
+        version: fixed.version,
+        priority: fixed.priority,
         start_time: fixed.start_time,
         correlation_id: CorrelationId::trusted(name("correlation_id")),
         labels: text("labels").map(parse).transpose()?.unwrap_or_default(),
-        trace: fixed.trace.into_owned(),
+        trace: TraceContext {
+            traceparent: fixed.traceparent.to_owned(),
+            tracestate: fixed.tracestate.to_owned(),
+        },
     };
     let terms = Terms {
         fingerprint: fingerprint("fingerprint").unwrap_or_default(),
         create_time: row.get("create_time"),
         intent_round: row.get::<_, Option<i32>>("intent_round").unwrap_or_default(),
-        ..fixed.terms.into_owned()
+        expire_time: fixed.expire_time,
+        revision: fixed.revision,
+        policy: fixed.policy.into_owned(),
+        sensitive_params: fixed.sensitive_params.into_owned(),
+        requires: fixed.requires.as_deref().map(parse).transpose()?.unwrap_or_default(),
     };
-    let mut status: Status = parse(name("status"))?;
+    let mut status: Status = unpack(row.get("status"))?;
     status.result = text("result").map(parse).transpose()?;
-    // The page that a commit writes gets its position only then, so the status beside it cannot list it.
-    let latest = Position(row.get("position"));
-    if status.positions.last() != Some(&latest) {
-        status.positions.push(latest);
-    }
+    status.positions = row.get::<_, Vec<i64>>("positions").into_iter().map(Position).collect();
 
     Ok(Claim {
         fingerprint: fingerprint("claim").unwrap_or(terms.fingerprint),

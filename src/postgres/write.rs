@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::{Batch, StoreResult, Written},
     machine::Tracked,
-    model::{Command, Device, DeviceId, Fleet, Job, Position, Timestamp, json},
+    model::{Command, Device, DeviceId, Fleet, Job, Position, State, Timestamp, json},
 };
 
 /// Declares a list as a struct of columns, in the order of the function's parameters.
@@ -42,18 +42,21 @@ macro_rules! push {
 columns!(Commands {
     device: &'a str, id: &'a str, number: i64, create_time: Timestamp, keep_until: Timestamp, fingerprint: &'a [u8],
     type_name: &'a str, correlation: Option<&'a str>, intent: Option<&'a str>, round: Option<i32>,
-    labels: Option<String>, terms: String, params: Option<String>, payload: Option<&'a [u8]>,
+    labels: Option<String>, terms: Vec<u8>, params: Option<String>, payload: Option<&'a [u8]>,
+});
+columns!(FirstJobs {
+    due: Option<Timestamp>, fence: Option<i64>, worker: Option<&'a str>, position: Option<i64>, status: Option<Vec<u8>>,
 });
 columns!(Joins { device: &'a str, id: &'a str, fingerprint: &'a [u8], command: &'a str, });
 columns!(Keys { device: &'a str, number: i64, });
 columns!(Jobs {
     device: &'a str, number: i64, create_time: Timestamp, due: Timestamp, fence: Option<i64>, worker: Option<&'a str>,
-    position: i64, priority: i32, bytes: i32, id: &'a str, type_name: &'a str, lane: &'a str, shelf: &'a str,
-    state: &'a str, reason: &'a str, status: String,
+    earlier: Option<String>, position: i64, priority: i32, bytes: i32, id: &'a str, type_name: &'a str, lane: &'a str, shelf: &'a str,
+    state: &'a str, effect: &'a str, reason: &'a str, status: Vec<u8>,
 });
 columns!(Outcomes {
-    device: &'a str, number: i64, position: i64, review: bool, state: &'a str, effect: &'a str, reason: &'a str,
-    worker: Option<&'a str>, status: String, result: Option<String>,
+    device: &'a str, number: i64, earlier: Option<String>, position: i64, review: bool, state: &'a str, effect: &'a str, reason: &'a str,
+    worker: Option<&'a str>, status: Vec<u8>, result: Option<String>,
 });
 columns!(Devices {
     device: &'a str, labels: Option<String>, wake: Option<&'a str>, servings: Option<String>, memory: Option<String>,
@@ -63,6 +66,8 @@ columns!(Marks { journal: &'a str, position: i64, });
 #[derive(Default)]
 struct Lists<'a> {
     commands: Commands<'a>,
+    /// One for each command.
+    first_jobs: FirstJobs<'a>,
     joins: Joins<'a>,
     old_jobs: Keys<'a>,
     old_outcomes: Keys<'a>,
@@ -98,7 +103,7 @@ impl<'a> Lists<'a> {
     }
 
     fn params(&self) -> impl Iterator<Item = &dyn Param> {
-        (self.commands.params().chain(self.joins.params()))
+        (self.commands.params().chain(self.first_jobs.params()).chain(self.joins.params()))
             .chain(self.old_jobs.params().chain(self.old_outcomes.params()))
             .chain(self.jobs.params().chain(self.outcomes.params()))
             .chain(self.devices.params().chain(self.marks.params()))
@@ -108,10 +113,17 @@ impl<'a> Lists<'a> {
         let command = &tracked.command;
         let (device, status) = (command.spec.device.as_str(), &command.status);
         let number = command.number.index().map_or(command.number.0, |index| -1 - index);
-        let latest = status.positions.last().map_or(0, |position| position.0);
-        let position = page.map_or(latest, |index| -1 - index as i64);
+        let (earlier, position) = match (page, &status.positions[..]) {
+            (None, [earlier @ .., latest]) => (earlier, latest.0),
+            (page, earlier) => (earlier, -1 - page.unwrap_or_default() as i64),
+        };
+        // An array of arrays would have to be rectangular, so each goes as text.
+        let earlier =
+            (!earlier.is_empty()).then(|| json::to_text(&earlier).replace('[', "{").replace(']', "}"));
+        let mut job = tracked.job;
         if tracked.is_new() {
             self.add_command(command, number);
+            self.add_first_job(command, job.take_if(|_| status.state == State::Dispatched), position);
         }
         if tracked.stored_job {
             push!(self.old_jobs, { device: device, number: number, });
@@ -119,20 +131,21 @@ impl<'a> Lists<'a> {
         if tracked.stored_outcome {
             push!(self.old_outcomes, { device: device, number: number, });
         }
-        if let Some(job) = tracked.job {
-            self.add_job(command, job, number, position);
+        if let Some(job) = job {
+            self.add_job(command, job, number, (earlier.clone(), position));
         }
         if status.state.is_done() {
             push!(self.outcomes, {
                 device: device,
                 number: number,
+                earlier: earlier,
                 position: position,
                 review: status.needs_review,
                 state: status.state.into(),
                 effect: status.effect.into(),
                 reason: &status.cause.reason,
                 worker: status.worker().map(|worker| worker.as_str()),
-                status: json::to_text(status),
+                status: record::pack(status),
                 result: status.result.as_ref().map(json::to_text),
             });
         }
@@ -152,13 +165,31 @@ impl<'a> Lists<'a> {
             intent: spec.intent_key.as_deref(),
             round: spec.intent_key.as_ref().map(|_| terms.intent_round),
             labels: (!spec.labels.is_empty()).then(|| json::to_text(&spec.labels)),
-            terms: record::terms_text(command),
+            terms: record::packed_terms(command),
             params: (!spec.params.is_empty()).then(|| json::to_text(&spec.params)),
             payload: Some(&spec.payload[..]).filter(|payload| !payload.is_empty()),
         });
     }
 
-    fn add_job(&mut self, command: &'a Command, job: Job, number: i64, position: i64) {
+    /// Most commands that go out at once end at once, so their job rides in their own row.
+    fn add_first_job(&mut self, command: &'a Command, job: Option<Job>, position: i64) {
+        let attempt = job.and(command.status.attempts.last());
+        push!(self.first_jobs, {
+            due: job.map(|job| job.due),
+            fence: attempt.map(|attempt| attempt.fence.0 as i64),
+            worker: attempt.map(|attempt| attempt.worker.as_str()),
+            position: job.map(|_| position),
+            status: job.map(|_| record::pack(&command.status)),
+        });
+    }
+
+    fn add_job(
+        &mut self,
+        command: &'a Command,
+        job: Job,
+        number: i64,
+        (earlier, position): (Option<String>, i64),
+    ) {
         let (spec, status) = (&*command.spec, &command.status);
         push!(self.jobs, {
             device: &spec.device,
@@ -167,6 +198,7 @@ impl<'a> Lists<'a> {
             due: job.due,
             fence: status.attempts.last().map(|attempt| attempt.fence.0 as i64),
             worker: status.worker().map(|worker| worker.as_str()),
+            earlier: earlier,
             position: position,
             priority: spec.priority,
             bytes: spec.body_bytes() as i32,
@@ -175,8 +207,9 @@ impl<'a> Lists<'a> {
             lane: &command.policy().lane,
             shelf: job.shelf.into(),
             state: status.state.into(),
+            effect: status.effect.into(),
             reason: &status.cause.reason,
-            status: json::to_text(status),
+            status: record::pack(status),
         });
     }
 
@@ -198,7 +231,8 @@ impl Postgres {
         let touched = names(batch.guarded.iter().filter(|(_, changes)| *changes).map(|(device, _)| *device));
         let pages: Vec<String> = batch.pages.iter().map(|entries| record::page_text(entries)).collect();
         let (fleet, after) = (fleet.as_str(), batch.after);
-        let (fence, due) = (after.fence.0 as i64, lists.jobs.due.iter().min().copied());
+        let due = lists.jobs.due.iter().chain(lists.first_jobs.due.iter().flatten()).min().copied();
+        let fence = after.fence.0 as i64;
         let leading: [&dyn Param; LEADING_PARAMS] =
             [&fleet, &batch.id, &after.epoch.0, &after.position.0, &fence, &due, &guarded, &touched, &pages];
         let params: Vec<_> = leading.into_iter().chain(lists.params()).collect();

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     engine::{Batch, Head, StoreError, StoreResult, Written, ticket::Patience},
-    machine::{self, Decision, Named, View, World},
-    model::{Entry, JournalId},
+    machine::{self, Decision, Named, Verdict, View, World},
+    model::{Disposition, Entry, JournalId},
 };
 
 /// A page of the log holds this many entries, or ends once it passes this many bytes.
@@ -21,6 +21,8 @@ const PAGE_BYTES: usize = 256 * 1024;
 /// How long to go on asking what became of a write whose reply was lost.
 const SETTLE_FOR: Duration = Duration::from_secs(2);
 const RACES_IN_A_ROW: u32 = 100;
+/// A wrong guess costs a whole batch and a line in Postgres's log, so after a copy there is none for this long.
+const WARY_FOR: Duration = Duration::from_secs(5);
 
 pub struct Decided {
     pub share: Share,
@@ -62,9 +64,10 @@ impl Pages {
 
 impl Writer {
     pub(super) async fn process(&mut self, mut shares: Vec<Share>) -> StoreResult<()> {
+        let is_wary = Instant::now() < self.wary_until;
         let must_read = shares.is_empty()
             || self.own.is_some()
-            || shares.iter().any(|share| share.view.is_none() || share.names_strangers())
+            || shares.iter().any(|share| !share.can_guess() || (is_wary && share.names_strangers()))
             || Instant::now() >= self.follow_at().max(self.followed_at + Duration::from_millis(50));
         let named = match self.prepare(&mut shares, must_read).await {
             Ok(Some(named)) => named,
@@ -75,10 +78,21 @@ impl Writer {
         };
         // A view that turned out stale may have lost a command that its inputs name.
         let (shares, unready): (Vec<_>, Vec<_>) =
-            shares.into_iter().partition(|share| share.names_read || !share.names_strangers());
+            shares.into_iter().partition(|share| !must_read || share.names_read || !share.names_strangers());
         self.requeue(unready);
 
         let (decided, pages, head) = self.decide(shares, &named);
+        // A refusal inserts nothing, so nothing would tell us if it hid a copy.
+        let answers = || decided.iter().flat_map(|each| &each.decision.answers);
+        if !must_read && answers().any(Result::is_err) {
+            return self
+                .recover(decided.into_iter().map(|decided| decided.share).collect(), StoreError::Raced);
+        }
+        if answers().any(|it| {
+            it.as_ref().map_or(true, |answer| answer.verdict == Verdict::Submitted(Disposition::Duplicate))
+        }) {
+            self.wary_until = Instant::now() + WARY_FOR;
+        }
         let id = Uuid::new_v4();
         let written = if must_read && !decided.iter().any(Decided::changes_anything) {
             // The read has just shown that these decisions rest on current state.
@@ -163,6 +177,7 @@ impl Writer {
         };
         let is_outage = match &error {
             StoreError::Raced => {
+                self.wary_until = Instant::now() + WARY_FOR;
                 self.races_in_a_row += 1;
                 self.races_in_a_row > RACES_IN_A_ROW
             }

@@ -31,6 +31,15 @@ impl Share {
         self.strangers().next().is_some()
     }
 
+    /// Whether it can be decided on the guess that its submissions are new. The insert then checks the guess.
+    pub fn can_guess(&self) -> bool {
+        let Some(view) = &self.view else { return false };
+        self.work.iter().all(|(_, work)| match &work.input {
+            Input::Submit(submission) => submission.spec.intent_key.is_none(),
+            other => other.command_id().is_none_or(|id| view.commands.contains_key(id)),
+        })
+    }
+
     fn strangers(&self) -> impl Iterator<Item = &CommandId> {
         let named = self.work.iter().filter_map(|(_, work)| work.input.command_id());
         named.filter(|id| self.view.as_ref().is_none_or(|view| !view.commands.contains_key(*id)))

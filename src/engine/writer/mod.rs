@@ -61,6 +61,8 @@ pub struct Writer {
     /// The most inputs in the next batch. It shrinks to find an input that the database refuses.
     batch_limit: usize,
     races_in_a_row: u32,
+    /// Copies have been coming, so IDs are read before they are decided on until then.
+    wary_until: Instant,
     links: Links,
     waiters: Waiters,
     sweeper: Sweeper,
@@ -86,6 +88,7 @@ impl Writer {
             pokes: BTreeSet::new(),
             batch_limit: gather::INPUTS,
             races_in_a_row: 0,
+            wary_until: Instant::now(),
             links: Links::default(),
             waiters: Waiters::default(),
             sweeper: Sweeper::new(),
