@@ -30,7 +30,7 @@ async fn assert_no_scan(database: &Database, mut server: Server, run: &str) {
     until("the backends to end", async || database.count(backends).await == 0).await;
     let read = rows_read(database).await;
     assert!(read.iter().any(|(table, rows)| table == "commands" && *rows >= ROUNDS), "{read:?}");
-    let large = ["commands", "jobs", "outcomes", "devices"];
+    let large = ["commands", "job_rows", "outcomes", "devices"];
     // One scan of a table in each round would come to twice this.
     let scanned =
         |(table, rows): &(String, i64)| large.contains(&table.as_str()) && *rows > STORED * ROUNDS / 2;
