@@ -83,7 +83,7 @@ impl Postgres {
             params.iter().map(|it| (*it as _, it.sql_type())).collect();
         let mut busy = Busy(None);
         let client = busy.0.insert(connect(pool).await?);
-        let answer = timeout(patience, client.query_typed(sql, &params)).await;
+        let answer = timeout(patience, query(client, sql, &params)).await;
         let error = match answer {
             Ok(Ok(rows)) => return Ok(busy.done(rows)),
             Ok(Err(error)) => {
@@ -116,6 +116,21 @@ impl Postgres {
             .await?
             .pop()
             .ok_or_else(|| StoreError::Unavailable("a row is missing".into()))
+    }
+}
+
+/// Where transactions default to a stricter isolation, a statement that waited for a lock can fail only
+/// because its snapshot is older than the lock. Run again, it has a new one.
+async fn query(
+    client: &Object,
+    sql: &str,
+    params: &[(&(dyn ToSql + Sync), Type)],
+) -> Result<Vec<Row>, tokio_postgres::Error> {
+    loop {
+        match client.query_typed(sql, params).await {
+            Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {}
+            answer => return answer,
+        }
     }
 }
 
