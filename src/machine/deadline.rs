@@ -1,6 +1,6 @@
 //! Deadlines, and what follows an attempt that was not answered.
 
-use super::{Machine, Tracked, outlet::Conduct};
+use super::{Machine, Tracked, outlet::Conduct, receipt::Explained};
 use crate::model::{
     Actor, Attempt, Cause, Command, CommandId, Effect, Fate, Question, Retry, SideEffect, State, Timestamp,
     reason,
@@ -36,13 +36,7 @@ impl Machine<'_, '_> {
         let (now, server) = (self.world.now, self.world.server.clone());
         let Some(tracked) = self.bring(id) else { return };
         let status = &mut tracked.command.status;
-        if status.is_waiting() {
-            if tracked.command.terms.expire_time <= now {
-                self.expire(id);
-            } else {
-                self.check_version(id);
-            }
-        } else if status.state.is_out() {
+        if status.state.is_out() {
             if let Some((_, reason)) = attempt_deadline(&tracked.command).filter(|(due, _)| *due <= now) {
                 tracked.unanswered(Cause::server(reason), &server, now);
                 let worker = tracked.command.status.worker().cloned();
@@ -63,10 +57,20 @@ impl Machine<'_, '_> {
         }
     }
 
-    /// Ends a waiting command whose time has run out.
-    pub(super) fn expire(&mut self, id: &CommandId) {
-        let Some(tracked) = self.view.commands.get(id) else { return };
-        let waited_for = self.obstacle(&tracked.command).cause();
+    /// Ends the waiting commands whose time has run out.
+    pub(super) fn expire_overdue(&mut self) {
+        let mut explained = Explained::default();
+        let overdue: Vec<_> = (self.view.commands())
+            .filter(|it| it.status.is_waiting() && it.terms.expire_time <= self.world.now)
+            .map(|it| (it.id().clone(), self.obstacle(it, &mut explained).cause()))
+            .collect();
+        for (id, waited_for) in overdue {
+            self.expire(&id, &waited_for);
+            self.forget_unsent_wake(&id);
+        }
+    }
+
+    fn expire(&mut self, id: &CommandId, waited_for: &Cause) {
         let Some(tracked) = self.view.commands.get_mut(id) else { return };
         let (now, server) = (self.world.now, &self.world.server);
         if tracked.command.status.proven_effect() == Effect::None {
@@ -158,9 +162,5 @@ impl Tracked {
     pub(super) fn give_up(&mut self, cause: Cause, actor: &Actor, now: Timestamp) {
         self.enter(State::Unknown, cause, actor, now);
         self.command.status.question = Some(Question { until: Timestamp::NEVER, ..Question::default() });
-    }
-
-    pub(super) fn is_asking(&self) -> bool {
-        self.command.status.state == State::Reconciling && self.command.status.retry_time.is_none()
     }
 }

@@ -1,19 +1,16 @@
-//! Desired state: joining, superseding, the guard, and confirmation by what the device shows.
+//! Desired states among themselves: joining, versions, superseding and their order.
 
-use super::Machine;
-use crate::model::{
-    Actor, Attempt, Cause, Command, CommandId, Completion, Effect, Evidence, Fate, Fence, LastAction, Number,
-    Presence, Reading, SideEffect, State, Terms, Timestamp,
-    json::{self, Object},
-    reason,
-};
+use std::collections::{HashMap, HashSet};
+
+use super::{Machine, wake::is_wake};
+use crate::model::{Cause, Command, CommandId, Number, Shelf, SideEffect, State, Terms, Timestamp, reason};
 
 /// Orders desired states as an online device would have got them.
 fn age(command: &Command) -> (Timestamp, Number) {
     (command.spec.start_time.map_or(command.terms.create_time, |_| command.due_from()), command.number)
 }
 
-fn is_older(a: &Command, b: &Command) -> bool {
+pub(super) fn is_older(a: &Command, b: &Command) -> bool {
     // Creation times come from different replicas, so arrival decides unless one had to wait for its start.
     if a.spec.start_time.is_none() && b.spec.start_time.is_none() {
         a.number < b.number
@@ -22,21 +19,13 @@ fn is_older(a: &Command, b: &Command) -> bool {
     }
 }
 
-fn is_due(command: &Command, now: Timestamp) -> bool {
-    command.spec.start_time.is_none_or(|start| start <= now)
-}
-
-fn overlap(a: &Command, b: &Command) -> bool {
+pub(super) fn overlap(a: &Command, b: &Command) -> bool {
     let (a, b) = (&a.spec.params, &b.spec.params);
     (a.is_empty() && b.is_empty()) || a.keys().any(|key| b.contains_key(key))
 }
 
 fn replaces(newer: &Command, older: &Command) -> bool {
-    // A payload is opaque, so there is no telling what it covers.
-    newer.spec.type_name == older.spec.type_name
-        && older.spec.payload.is_empty()
-        && older.spec.params.keys().all(|key| newer.spec.params.contains_key(key))
-        && is_older(older, newer)
+    older.spec.params.keys().all(|key| newer.spec.params.contains_key(key)) && is_older(older, newer)
 }
 
 impl Machine<'_, '_> {
@@ -45,14 +34,40 @@ impl Machine<'_, '_> {
         if terms.policy.side_effect != SideEffect::DesiredState {
             return None;
         }
-        let lane = &terms.policy.lane;
-        let live = self.view.in_lane(lane).filter(|command| !command.status.state.is_done());
-        let newest = live.max_by_key(|command| command.number)?;
-        let is_newest =
-            self.view.backlog.iter().all(|rest| rest.lane != *lane || rest.newest <= newest.number);
-        let will_run = !newest.status.cancel_requested
-            && (newest.terms.expire_time > self.world.now || !newest.status.is_waiting());
-        (is_newest && will_run && newest.terms.fingerprint == terms.fingerprint).then(|| newest.id().clone())
+        let (lane, now) = (&terms.policy.lane, self.world.now);
+        let is_live = |command: &&Command| !command.status.state.is_done();
+        let just_made = self.intake.newest.get(lane).and_then(|id| self.view.commands.get(id));
+        let newest = (just_made.map(|tracked| &tracked.command).filter(is_live))
+            .or_else(|| self.view.in_lane(lane).filter(is_live).max_by_key(|command| command.number))?;
+        let is_twin = newest.terms.fingerprint == terms.fingerprint
+            && newest.is_due(now)
+            && !newest.status.cancel_requested
+            && (newest.terms.expire_time > now || !newest.status.is_waiting())
+            && self.view.live_backlog().all(|rest| rest.lane != *lane || rest.newest <= newest.number)
+            // One in another lane, or one whose start time has come since, would have the last word.
+            && !self.live_desired_states().any(|other| is_older(newest, other) && overlap(newest, other));
+        is_twin.then(|| newest.id().clone())
+    }
+
+    /// Whether the newest command of a backlog has ended, so that the view cannot tell which is newest now.
+    pub(super) fn has_lost_newest(&self) -> bool {
+        let has_ended =
+            |number| self.view.commands().any(|it| it.number == number && it.status.state.is_done());
+        self.view.live_backlog().any(|rest| has_ended(rest.newest))
+            && self.live_desired_states().next().is_some()
+    }
+
+    /// A higher version may have come while a command waited for its start time.
+    pub(super) fn check_started_versions(&mut self) {
+        let started: Vec<_> = (self.view.commands.values())
+            .filter(|it| {
+                it.job.is_some_and(|job| job.shelf == Shelf::Scheduled) && it.command.is_due(self.world.now)
+            })
+            .map(|it| it.command.id().clone())
+            .collect();
+        for id in started {
+            self.check_version(&id);
+        }
     }
 
     /// Ends a waiting command whose version is stale, and otherwise remembers its version.
@@ -82,20 +97,43 @@ impl Machine<'_, '_> {
         let now = self.world.now;
         self.view
             .commands()
-            .filter(move |it| it.is_desired_state() && !it.status.state.is_done() && is_due(it, now))
+            .filter(move |it| it.is_desired_state() && !it.status.state.is_done() && it.is_due(now))
+    }
+
+    /// Each waiting desired state that a newer one replaces, with that one.
+    fn replacements(&self) -> Vec<(CommandId, CommandId)> {
+        let mut live: Vec<&Command> = self.live_desired_states().collect();
+        if live.len() < 2 {
+            return Vec::new();
+        }
+        live.sort_unstable_by_key(|command| std::cmp::Reverse(command.number));
+        // By type and key, so that a long queue of unrelated states is not compared pair by pair.
+        let mut setters: HashMap<_, Vec<&Command>> = HashMap::new();
+        for newer in
+            live.iter().filter(|it| !it.status.cancel_requested && it.terms.expire_time > self.world.now)
+        {
+            for key in newer.spec.params.keys().map(Some).chain([None]) {
+                setters.entry((&newer.spec.type_name, key)).or_default().push(newer);
+            }
+        }
+        let mut replaced = HashSet::new();
+        // A payload is opaque, so there is no telling what covers it.
+        (live.iter().filter(|older| older.status.is_waiting() && older.spec.payload.is_empty()))
+            .filter_map(|older| {
+                let keys = older.spec.params.keys().map(Some).chain([None]);
+                let fewest = keys
+                    .filter_map(|key| setters.get(&(&older.spec.type_name, key)))
+                    .min_by_key(|it| it.len())?;
+                let newer =
+                    fewest.iter().find(|newer| replaces(newer, older) && !replaced.contains(newer.id()))?;
+                replaced.insert(older.id());
+                Some((older.id().clone(), newer.id().clone()))
+            })
+            .collect()
     }
 
     pub(super) fn supersede(&mut self) {
-        let mut live: Vec<&Command> = self.live_desired_states().collect();
-        live.sort_by_key(|command| std::cmp::Reverse(command.number));
-        let will_run = |it: &Command| !it.status.cancel_requested && it.terms.expire_time > self.world.now;
-        let pairs: Vec<_> = (live.iter().filter(|older| older.status.is_waiting()))
-            .filter_map(|older| {
-                let newer = live.iter().find(|newer| replaces(newer, older) && will_run(newer))?;
-                Some((older.id().clone(), newer.id().clone()))
-            })
-            .collect();
-        for (older, newer) in pairs {
+        for (older, newer) in self.replacements() {
             if let Some(tracked) = self.view.commands.get_mut(&older) {
                 let cause =
                     Cause::server(reason::SUPERSEDED).saying(format!("{newer} asks for a newer state."));
@@ -108,112 +146,8 @@ impl Machine<'_, '_> {
     /// An older desired state for some of the same keys, which this one must not overtake.
     pub(super) fn older_overlapping(&self, command: &Command) -> Option<&Command> {
         let mut others = self.live_desired_states();
-        command
-            .is_desired_state()
+        // The others are waiting for the wake.
+        (command.is_desired_state() && !is_wake(command.id()))
             .then(|| others.find(|other| is_older(other, command) && overlap(other, command)))?
-    }
-
-    /// Whether each key of `wanted` has a reading that agrees, is not cached and passes `trusted`.
-    fn shows(&self, wanted: &Object, trusted: impl Fn(&Reading) -> bool) -> bool {
-        let Some(device) = &self.view.device else { return false };
-        wanted.iter().all(|(key, value)| {
-            (device.memory.state.get(key))
-                .is_some_and(|it| !it.cached && trusted(it) && json::shows(&it.value, value))
-        })
-    }
-
-    /// Whether the device is known to be in this state now: read lately, and after its last action.
-    pub(super) fn freshly_shows(&self, wanted: &Object, command: &Command) -> bool {
-        let after = match self.view.device.as_ref().map(|device| device.memory.last_action) {
-            Some(LastAction::None) => Fence(0),
-            Some(LastAction::Settled(fence) | LastAction::InDoubt(fence)) => fence,
-            Some(LastAction::Untracked) | None => return false,
-        };
-        let oldest = self.world.now - command.policy().state_max_age;
-        self.shows(wanted, |reading| reading.time >= oldest && reading.after_fence >= after)
-    }
-
-    pub(super) fn is_satisfied(&self, command: &Command) -> bool {
-        let is_acting =
-            |it: &Command| it.status.state.is_in_flight() && it.policy().side_effect != SideEffect::None;
-        command.is_desired_state()
-            && command.status.state == State::Created
-            && !command.status.rewound
-            && !command.spec.params.is_empty()
-            && command.spec.payload.is_empty()
-            && self.standing().presence == Presence::Online
-            && !matches!(
-                self.view.device.as_ref().map(|it| it.memory.last_action),
-                Some(LastAction::InDoubt(_))
-            )
-            && !self.view.commands().any(is_acting)
-            && self.freshly_shows(&command.spec.params, command)
-    }
-
-    pub(super) fn confirm_observed(&mut self) {
-        let confirmed: Vec<_> = self
-            .view
-            .commands()
-            .filter_map(|it| Some((it.id().clone(), self.observed_attempt(it)?)))
-            .collect();
-        for (id, attempt) in confirmed {
-            if let Some(tracked) = self.view.commands.get_mut(&id) {
-                let attempt = &mut tracked.command.status.attempts[attempt];
-                attempt.effect = Effect::Confirmed;
-                let (cause, actor) = (
-                    Cause::new(reason::STATE_OBSERVED, Evidence::ObservedState),
-                    Actor::from(attempt.worker.clone()),
-                );
-                tracked.enter(State::Succeeded, cause, &actor, self.world.now);
-            }
-        }
-    }
-
-    /// The attempt after which the device showed this command's state, before any other command for it.
-    fn observed_attempt(&self, command: &Command) -> Option<usize> {
-        let (status, params) = (&command.status, &command.spec.params);
-        if command.policy().completion != Completion::Observed || params.is_empty() {
-            return None;
-        }
-        let latest = status.attempts.last()?.fence;
-        let is_overtaken = if status.state == State::Unknown {
-            self.view.device.as_ref()?.memory.last_action != LastAction::InDoubt(latest)
-        } else {
-            let is_later =
-                |it: &Command| it.status.attempts.last().is_some_and(|attempt| attempt.fence > latest);
-            !status.state.is_in_flight()
-                || self.view.commands().any(|it| is_later(it) && overlap(it, command))
-        };
-        let follows = |reading: &Reading, attempt: &Attempt| {
-            // A higher fence may be another lane's, so then we need the worker's word that it was done with ours.
-            let was_done =
-                attempt.fate >= Fate::Unknown && attempt.heard_time.is_some_and(|at| at <= reading.time);
-            reading.after_fence == attempt.fence || (reading.after_fence > attempt.fence && was_done)
-        };
-        let shown =
-            |it: &Attempt| it.effect != Effect::None && self.shows(params, |reading| follows(reading, it));
-        status.attempts.iter().rposition(shown).filter(|_| !is_overtaken)
-    }
-
-    pub(super) fn begin_action(&mut self, fence: Fence, is_desired_state: bool) {
-        let Some(memory) = self.view.device.as_mut().map(|device| &mut device.memory) else { return };
-        let tracks = is_desired_state || !memory.state.is_empty();
-        let last_action = if tracks { LastAction::InDoubt(fence) } else { LastAction::Untracked };
-        self.decision.device_changed |=
-            std::mem::replace(&mut memory.last_action, last_action) != last_action;
-    }
-
-    pub(super) fn settle_last_action(&mut self) {
-        let Some(memory) = self.view.device.as_mut().map(|device| &mut device.memory) else { return };
-        let LastAction::InDoubt(fence) = memory.last_action else { return };
-        let mut statuses = self.view.commands.values().map(|tracked| &tracked.command.status);
-        if statuses.any(|status| {
-            status.state.is_done()
-                && status.effect != Effect::Possible
-                && status.attempts.last().is_some_and(|attempt| attempt.fence == fence)
-        }) {
-            memory.last_action = LastAction::Settled(fence);
-            self.decision.device_changed = true;
-        }
     }
 }

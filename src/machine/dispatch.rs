@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Machine, deadline::start_before, question::attempt_ref, route::Obstacle};
+use super::{Machine, Rank, deadline::start_before, question::attempt_ref, route::Obstacle};
 use crate::model::{
     Attempt, Cause, CommandId, Evidence, Fate, Fence, Instruction, Lane, Shelf, SideEffect, State, StreamId,
     reason,
@@ -11,38 +11,35 @@ use crate::model::{
 impl Machine<'_, '_> {
     pub(super) fn dispatch(&mut self) {
         // A command that ends here, or a new wake command, can free or fill another lane.
-        loop {
-            let waiting = self.view.commands().filter(|command| command.status.is_waiting());
-            let unread = self.view.backlog.iter().filter(|backlog| backlog.shelf == Shelf::Waiting);
-            let lanes: BTreeSet<Lane> =
-                waiting.map(|it| it.policy().lane.clone()).chain(unread.map(|it| it.lane.clone())).collect();
-            let mut go_again = false;
-            for lane in &lanes {
-                go_again |= self.advance(lane);
-            }
-            if !go_again {
-                return;
+        while self.heads().iter().any(|id| self.advance(id)) {}
+    }
+
+    /// The commands whose turn it is, in the order in which they get a worker's slots.
+    fn heads(&mut self) -> Vec<CommandId> {
+        let waiting = self.view.commands().filter(|command| command.status.is_waiting());
+        let unread = self.view.backlog.iter().filter(|backlog| backlog.shelf == Shelf::Waiting);
+        let lanes: BTreeSet<&Lane> =
+            waiting.map(|it| &it.policy().lane).chain(unread.map(|it| &it.lane)).collect();
+        let mut heads = Vec::new();
+        for lane in lanes {
+            match self.head_of(lane) {
+                Ok(head) => heads.extend(head),
+                Err(Obstacle::Behind(None)) if self.is_served_here() => {
+                    self.decision.reload = true;
+                    return Vec::new();
+                }
+                Err(_) => {}
             }
         }
+        heads.sort_unstable_by_key(|head| Rank::of(head));
+        heads.into_iter().map(|head| head.id().clone()).collect()
     }
 
     /// True if a command ended or was created.
-    fn advance(&mut self, lane: &Lane) -> bool {
-        let head = match self.head_of(lane) {
-            Ok(Some(head)) => head,
-            Err(Obstacle::Behind(None)) => {
-                self.decision.reload |= self.is_served_here();
-                return false;
-            }
-            Ok(None) | Err(_) => return false,
-        };
-        let id = head.id().clone();
-        if head.terms.expire_time <= self.world.now {
-            self.expire(&id);
-            return true;
-        }
+    fn advance(&mut self, id: &CommandId) -> bool {
+        let Some(head) = self.view.commands.get(id).map(|tracked| &tracked.command) else { return false };
         if self.pause_on(head, None).is_none() && self.is_satisfied(head) {
-            if let Some(tracked) = self.view.commands.get_mut(&id) {
+            if let Some(tracked) = self.view.commands.get_mut(id) {
                 let cause = Cause::new(reason::ALREADY_SATISFIED, Evidence::ObservedState);
                 tracked.enter(State::AlreadySatisfied, cause, &self.world.server, self.world.now);
             }
@@ -51,11 +48,11 @@ impl Machine<'_, '_> {
         match self.route(head) {
             Ok(streams) => {
                 if let Some(stream) = self.claim_capacity(streams) {
-                    self.send(&id, stream);
+                    self.send(id, stream);
                 }
                 false
             }
-            Err(obstacle) => self.work_on(&obstacle, &id),
+            Err(obstacle) => self.work_on(&obstacle, id),
         }
     }
 
@@ -77,7 +74,8 @@ impl Machine<'_, '_> {
     }
 
     fn send(&mut self, id: &CommandId, stream: StreamId) {
-        let (Some(tracked), Some(outlet)) = (self.view.commands.get_mut(id), self.world.outlets.get(&stream))
+        let (Some(tracked), Some(outlet)) =
+            (self.view.commands.get_mut(id), self.world.outlets.get_mut(&stream))
         else {
             return;
         };
@@ -100,6 +98,9 @@ impl Machine<'_, '_> {
 
         let side_effect = tracked.command.policy().side_effect;
         if side_effect != SideEffect::None {
+            if let Some(fences) = outlet.fences(self.device) {
+                fences.given = fence;
+            }
             self.begin_action(fence, side_effect == SideEffect::DesiredState);
         }
     }

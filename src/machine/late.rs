@@ -8,12 +8,14 @@ impl Tracked {
     pub(super) fn take_late(&mut self, finding: Finding) {
         let status = &self.command.status;
         let proven = status.proven_effect();
-        if status.state == State::Unknown {
-            return self.settle_unknown(finding, proven);
-        }
         if finding.fate == Fate::Unknown {
             return;
         }
+        if status.state == State::Unknown {
+            return self.settle_unknown(finding, proven);
+        }
+        let adds_effect = status.effect == Effect::Possible && proven != Effect::Possible;
+        let adds_result = finding.result.is_some() && status.result.is_none();
         let ruled = status.cause.evidence == Evidence::Operator;
         let is_latest = finding.attempt + 1 == status.attempts.len();
         let denies_success =
@@ -23,17 +25,21 @@ impl Tracked {
             || (status.state == State::Succeeded && is_only_witness && denies_success)
         {
             self.contradict(finding);
-        } else if ruled || (status.effect == Effect::Possible && proven != Effect::Possible) {
+        } else if ruled || adds_effect || adds_result {
             let status = &mut self.command.status;
-            if !ruled {
+            if adds_effect && !ruled {
                 status.effect = proven;
             }
-            if finding.result.is_some() && status.result.is_none() {
+            if adds_result {
                 status.result.clone_from(&finding.result);
             }
-            self.reported_result = finding.result;
-            self.note(finding.cause, &finding.actor, finding.now, true);
+            self.note_late(finding);
         }
+    }
+
+    fn note_late(&mut self, finding: Finding) {
+        self.reported_result = finding.result;
+        self.note(finding.cause, &finding.actor, finding.now, true);
     }
 
     fn settle_unknown(&mut self, finding: Finding, proven: Effect) {
@@ -44,7 +50,7 @@ impl Tracked {
             Fate::Succeeded => State::Succeeded,
             Fate::Aborted if is_latest && status.cancel_requested => State::Cancelled,
             Fate::Failed | Fate::Aborted if is_latest || finding.effect == Effect::Confirmed => State::Failed,
-            _ if proven != Effect::None => return,
+            _ if proven != Effect::None => return self.note_late(finding),
             _ if was_rejected => State::Rejected,
             _ if status.cancel_requested => State::Cancelled,
             _ => State::Expired,
@@ -60,7 +66,8 @@ impl Tracked {
             return Some(Signal::Duplicate("report"));
         }
         attempt.disputes.push(finding.fate);
-        attempt.effect = attempt.effect.max(finding.effect.min(Effect::Possible));
+        // A witness that disagrees with itself proves nothing.
+        attempt.effect = attempt.effect.max(Effect::Possible);
         let message = format!(
             "The worker now reports attempt {} as {} ({}). {}",
             finding.attempt + 1,

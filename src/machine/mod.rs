@@ -7,7 +7,9 @@ mod desired;
 mod dispatch;
 mod input;
 mod job;
+mod lane;
 mod late;
+mod observed;
 mod outlet;
 mod question;
 mod receipt;
@@ -30,6 +32,7 @@ pub use input::*;
 pub use outlet::Outlet;
 use receipt::Explained;
 pub use resolve::unknown_command;
+use submit::Intake;
 pub use tracked::Tracked;
 pub use update::unknown_device;
 pub use view::{Backlog, Rank, View};
@@ -80,7 +83,7 @@ pub struct Decision {
     pub instructions: Vec<(StreamId, Instruction)>,
     pub signals: Vec<Signal>,
     pub device_changed: bool,
-    /// The next command of a lane is not in the view: read the device and decide again.
+    /// The view lacks something, such as the next command of a lane: read the device and decide again.
     pub reload: bool,
     /// A command waits for something that no commit will announce, such as a probe's answer.
     pub look_again: bool,
@@ -109,7 +112,8 @@ pub enum Signal {
 
 /// Applies `inputs`, each with its arrival index, and then runs until nothing more changes.
 pub fn decide(device: &DeviceId, view: &mut View, inputs: &[(usize, &Input)], world: &mut World) -> Decision {
-    let mut machine = Machine { device, view, world, decision: Decision::default(), waiting: None };
+    let mut machine =
+        Machine { device, view, world, decision: Decision::default(), intake: Intake::default() };
     machine.notice_rewind();
     let verdicts: Vec<_> = inputs.iter().map(|(index, input)| machine.take(*index, input)).collect();
     // After every other input, so that a result that has arrived beats its deadline.
@@ -130,8 +134,7 @@ struct Machine<'a, 'w> {
     view: &'a mut View,
     world: &'a mut World<'w>,
     decision: Decision,
-    /// The commands that wait for this device, once counted.
-    waiting: Option<usize>,
+    intake: Intake,
 }
 
 /// An input's verdict, and the command whose final receipt goes with it.
@@ -156,12 +159,15 @@ impl Machine<'_, '_> {
 
     fn settle(&mut self) {
         self.confirm_observed();
+        self.expire_overdue();
+        self.check_started_versions();
         self.supersede();
         self.settle_last_action();
         self.count_attempts_out();
         self.dispatch();
         self.ask();
         self.shelve();
+        self.decision.reload |= self.has_lost_newest();
         self.decision.flowing = self.is_served_here() && !self.decision.blocked;
     }
 

@@ -1,12 +1,12 @@
 //! A local worker stream's capacity, and the fair order in which devices get it.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
-use crate::model::{DeviceId, Timestamp, Witness};
+use crate::model::{DeviceId, Fence, Timestamp, Witness};
 
 /// How a device treated its last attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,16 @@ struct Served {
     conduct: Conduct,
     attempts_out: usize,
     in_line: bool,
+    fences: Fences,
+}
+
+/// Where a stream stands among a device's attempts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fences {
+    /// The fleet's highest when the stream began to serve the device.
+    pub joined: Fence,
+    /// The last attempt with side effects that the stream was given.
+    pub given: Fence,
 }
 
 #[derive(Debug)]
@@ -39,8 +49,10 @@ pub struct Outlet {
     /// The devices that wait for a slot, by `Conduct`, each with its ticket.
     lines: [VecDeque<(u64, DeviceId)>; 3],
     next_ticket: u64,
-    /// Devices that a slot is being kept for.
-    called: BTreeSet<DeviceId>,
+    /// Devices that a slot is being kept for, each with the line that it was called from.
+    called: BTreeMap<DeviceId, usize>,
+    /// The slots kept for them, by `Conduct`.
+    kept: [usize; 3],
 }
 
 impl Outlet {
@@ -56,7 +68,8 @@ impl Outlet {
             taken: [0; 3],
             lines: Default::default(),
             next_ticket: 0,
-            called: BTreeSet::new(),
+            called: BTreeMap::new(),
+            kept: [0; 3],
         }
     }
 
@@ -72,16 +85,15 @@ impl Outlet {
     /// The devices whose turn has come. A slot is kept for each until this is called again.
     pub fn call_next(&mut self, now: Timestamp) -> impl Iterator<Item = &DeviceId> {
         self.called.clear();
-        let mut taken = self.taken;
-        while let Some(line) = self.next_line(taken).filter(|_| self.may_start(now)) {
+        self.kept = [0; 3];
+        while let Some(line) = self.next_line(self.spoken_for()).filter(|_| self.may_start(now)) {
             let Some((_, device)) = self.lines[line].pop_front() else { break };
-            if let Some(served) = self.devices.get_mut(&device) {
-                served.in_line = false;
-                taken[line] += 1;
-                self.called.insert(device);
+            if self.devices.get_mut(&device).is_some_and(|served| std::mem::take(&mut served.in_line)) {
+                self.kept[line] += 1;
+                self.called.insert(device, line);
             }
         }
-        self.called.iter()
+        self.called.keys()
     }
 
     /// When a device in line will next be called, if only time stands in its way.
@@ -89,16 +101,25 @@ impl Outlet {
         self.next_line(self.taken).filter(|_| !self.draining).map(|_| self.next_start)
     }
 
-    pub(super) fn serve(&mut self, device: &DeviceId, serves: bool) {
+    pub(super) fn serve(&mut self, device: &DeviceId, serves: bool, joined: Fence) {
         if !serves {
             self.recount(device, 0);
             self.devices.remove(device);
         } else if !self.serves(device) {
             self.devices.insert(
                 device.clone(),
-                Served { conduct: Conduct::Untried, attempts_out: 0, in_line: false },
+                Served {
+                    conduct: Conduct::Untried,
+                    attempts_out: 0,
+                    in_line: false,
+                    fences: Fences { joined, given: Fence(0) },
+                },
             );
         }
+    }
+
+    pub(super) fn fences(&mut self, device: &DeviceId) -> Option<&mut Fences> {
+        self.devices.get_mut(device).map(|served| &mut served.fences)
     }
 
     pub(super) fn judge(&mut self, device: &DeviceId, conduct: Conduct) {
@@ -125,9 +146,8 @@ impl Outlet {
     /// Takes a slot, or puts the device in line for one.
     pub(super) fn claim(&mut self, device: &DeviceId, now: Timestamp) -> bool {
         let Some(line) = self.devices.get(device).map(|served| served.conduct as usize) else { return false };
-        let was_called = self.called.remove(device);
-        let mut taken = self.taken;
-        taken[Conduct::Answers as usize] += self.called.len();
+        let was_called = self.called.remove(device).inspect(|line| self.kept[*line] -= 1).is_some();
+        let taken = self.spoken_for();
         let may_go = self.may_start(now)
             && self.has_room(taken, line)
             && (was_called || self.next_line(taken).is_none());
@@ -143,6 +163,10 @@ impl Outlet {
             self.lines[line].push_back((self.next_ticket, device.clone()));
         }
         may_go
+    }
+
+    fn spoken_for(&self) -> [usize; 3] {
+        std::array::from_fn(|line| self.taken[line] + self.kept[line])
     }
 
     fn may_start(&self, now: Timestamp) -> bool {

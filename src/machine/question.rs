@@ -26,8 +26,10 @@ impl Machine<'_, '_> {
             let Some(question) = status.question.or(owed_cancel) else { continue };
             let wrap = if status.cancel_requested { Instruction::Cancel } else { Instruction::Query };
 
+            // Streams only get newer, so this also keeps two replicas from taking turns to ask.
+            let unasked = self.world.outlets.iter().filter(|(stream, _)| Some(**stream) > question.asked);
             let mut instructions = Vec::new();
-            for (stream, outlet) in self.world.outlets.iter().filter(|(_, outlet)| !outlet.closing) {
+            for (stream, outlet) in unasked.filter(|(_, outlet)| !outlet.closing) {
                 let witness = &outlet.witness;
                 // A journal that took a new ID can vouch for nothing, but it may still have the outcome.
                 let its_own = status.attempts.iter().filter(|attempt| {
@@ -44,9 +46,8 @@ impl Machine<'_, '_> {
                     ));
                 }
             }
-            // Streams only get newer, so this also keeps two replicas from taking turns to ask.
             let newest = instructions.iter().map(|(stream, _)| *stream).max();
-            if newest <= question.asked {
+            if newest.is_none() {
                 continue;
             }
             let until = if status.state == State::Unknown {

@@ -26,7 +26,9 @@ impl Machine<'_, '_> {
     pub(super) fn report(&mut self, witness: &Witness, report: &Report) {
         let now = self.world.now;
         let is_within = self.is_within(&witness.reach);
-        let signal = match self.bring(&report.command_id) {
+        let tracked = self.bring(&report.command_id);
+        let was_in_flight = tracked.as_ref().is_some_and(|it| it.command.status.state.is_in_flight());
+        let signal = match tracked {
             // What was dispatched to it, it may report on even after a change of labels.
             Some(tracked)
                 if !(tracked.was_sent_to(witness)
@@ -42,6 +44,10 @@ impl Machine<'_, '_> {
         }
         self.decision.signals.extend(signal);
 
+        // A replay, or an answer about an old command, says nothing of how the device is now.
+        if !was_in_flight || signal.is_some() {
+            return;
+        }
         let conduct = match report.status {
             ReportStatus::Accepted | ReportStatus::Executing => return,
             ReportStatus::Unknown | ReportStatus::NotSent => Conduct::Silent,
@@ -76,6 +82,8 @@ impl Tracked {
             let is_current = is_latest && status.state.is_in_flight() && attempt.fate <= Fate::Begun;
             return if is_current {
                 self.progress(report, finding)
+            } else if attempt.fate == Fate::Silent && status.state.is_done() {
+                Some(Signal::Invalid("undefined_transition"))
             } else {
                 Some(Signal::Duplicate("report"))
             };
@@ -83,12 +91,16 @@ impl Tracked {
         if attempt.fate.is_final() && finding.fate.is_final() && attempt.fate != finding.fate {
             return self.contradict(finding);
         }
-        // The journal has answered our question, and it has no proof.
-        if finding.fate == Fate::Unknown && attempt.fate == Fate::Unknown && is_latest && self.is_asking() {
-            self.give_up(self.command.status.cause.clone(), &finding.actor, now);
+        if finding.fate == Fate::Unknown
+            && attempt.fate == Fate::Unknown
+            && status.question.is_some_and(|question| question.asked.is_some())
+        {
+            // The journal has answered our question, and it has no proof.
+            if is_latest && status.state == State::Reconciling {
+                self.give_up(self.command.status.cause.clone(), &finding.actor, now);
+            }
             return None;
         }
-        let attempt = &mut self.command.status.attempts[finding.attempt];
         if finding.fate < attempt.fate || (finding.fate == attempt.fate && finding.effect <= attempt.effect) {
             let denies_no_effect = finding.fate == Fate::HandedOff && attempt.fate == Fate::NotSent;
             return if denies_no_effect {
@@ -220,6 +232,7 @@ impl Tracked {
         if execution_deadline(&self.command).is_some_and(|deadline| deadline <= finding.now) {
             return;
         }
+        self.reported_result = finding.result;
         if self.command.status.state == State::Executing {
             self.command.status.cause = finding.cause.clone();
             self.note(finding.cause, &finding.actor, finding.now, false);

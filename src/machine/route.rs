@@ -1,14 +1,11 @@
 //! Which streams could take a command now, or else what it is waiting for.
 
-use super::{
-    Machine, Rank,
-    job::{holds_lane, tied_journal},
-};
+use super::{Machine, job::tied_journal};
 use crate::model::{
-    Cause, Command, CommandId, Lane, Pause, Presence, Scope, Serving, Shelf, Standing, State, StreamId,
-    Timestamp, reason,
+    Cause, Command, CommandId, Pause, Presence, Scope, Serving, Standing, StreamId, Timestamp, reason,
 };
 
+#[derive(Clone)]
 pub(super) enum Obstacle {
     Start(Timestamp),
     /// `None` when the command in front is not in the view.
@@ -71,41 +68,6 @@ impl Machine<'_, '_> {
         Standing::of(self.servings())
     }
 
-    /// The command whose turn it is in this lane, or what keeps every command there waiting.
-    pub(super) fn head_of<'s>(&'s self, lane: &'s Lane) -> Result<Option<&'s Command>, Obstacle> {
-        if let Some(unknown) = self.view.in_lane(lane).find(|command| holds_lane(command)) {
-            return Err(Obstacle::Held(unknown.id().clone()));
-        }
-        let now = self.world.now;
-        if let Some(current) = self.view.in_lane(lane).find(|command| command.status.state.is_in_flight()) {
-            let may_retry = current.status.retry_time.is_some_and(|time| time <= now);
-            return if may_retry {
-                Ok(Some(current))
-            } else {
-                Err(Obstacle::Behind(Some(current.id().clone())))
-            };
-        }
-        let mut head: Option<&Command> = None;
-        for command in self.view.in_lane(lane) {
-            if command.status.state == State::Created
-                && command.spec.start_time.is_none_or(|start| start <= now)
-                && head.is_none_or(|head| Rank::of(command) < Rank::of(head))
-                && self.older_overlapping(command).is_none()
-            {
-                head = Some(command);
-            }
-        }
-        let unread = self.view.backlog.iter().filter(|it| it.lane == *lane && it.shelf == Shelf::Waiting);
-        if unread
-            .map(|backlog| backlog.first)
-            .min()
-            .is_some_and(|first| head.is_none_or(|it| first < Rank::of(it)))
-        {
-            return Err(Obstacle::Behind(None));
-        }
-        Ok(head)
-    }
-
     pub(super) fn pause_on(&self, command: &Command, serving: Option<&Serving>) -> Option<&Pause> {
         self.world.settings.pauses.iter().find(|pause| match &pause.scope {
             Scope::Fleet => true,
@@ -155,22 +117,5 @@ impl Machine<'_, '_> {
             return Err(Obstacle::RequiredState);
         }
         Ok(servings.iter().map(|serving| serving.stream).collect())
-    }
-
-    /// What a waiting command is waiting for.
-    pub(super) fn obstacle(&self, command: &Command) -> Obstacle {
-        if let Some(start) = command.spec.start_time.filter(|start| *start > self.world.now) {
-            return Obstacle::Start(start);
-        }
-        match (self.head_of(&command.policy().lane), self.route(command)) {
-            (Err(held @ Obstacle::Held(_)), _) => held,
-            // These hold back the whole queue, so they say more than the command in front does.
-            (_, Err(obstacle)) => obstacle,
-            (Err(behind), Ok(_)) => behind,
-            (Ok(Some(head)), Ok(_)) if head.id() == command.id() => Obstacle::Capacity,
-            (Ok(head), Ok(_)) => {
-                Obstacle::Behind(self.older_overlapping(command).or(head).map(|other| other.id().clone()))
-            }
-        }
     }
 }

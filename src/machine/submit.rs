@@ -1,17 +1,29 @@
 //! A submission: a copy, the same intent under another ID, or a new command.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{Join, Machine, Signal, Taken, Tracked, Verdict, update::unknown_device};
 use crate::model::{
-    Cause, Code, Command, CommandId, Disposition, Expiration, Fingerprint, IntentKey, Number, Refusal, Spec,
-    State, Status, Submission, Terms, WhenBusy, did_you_mean, limits, outside_limits, reason,
+    Cause, Code, Command, CommandId, Disposition, Expiration, Fingerprint, IntentKey, Lane, Number, Refusal,
+    Spec, State, Status, Submission, Terms, WhenBusy, did_you_mean, limits, outside_limits, reason,
 };
 
 enum Admission {
     Copy(CommandId),
     SameIntent(CommandId),
     New(Box<Terms>),
+}
+
+/// Indexes what one decision has taken in, so that a submission does not search those before it.
+#[derive(Default)]
+pub(super) struct Intake {
+    /// The commands that wait for this device, once counted.
+    waiting: Option<usize>,
+    /// Each joined ID's place among the decision's joins.
+    joins: HashMap<CommandId, usize>,
+    intents: HashMap<IntentKey, CommandId>,
+    /// The last desired state, for each lane where nothing has come after it.
+    pub newest: HashMap<Lane, CommandId>,
 }
 
 impl Machine<'_, '_> {
@@ -25,12 +37,13 @@ impl Machine<'_, '_> {
                 let layer = if submission.spec.intent_key.is_some() { "intent_key" } else { "desired_state" };
                 self.decision.signals.push(Signal::Duplicate(layer));
                 let (id, fingerprint) = (submission.spec.id.clone(), submission.fingerprint);
+                self.intake.joins.insert(id.clone(), self.decision.joins.len());
                 self.decision.joins.push(Join { id, fingerprint, command_id: command_id.clone() });
                 (Disposition::SameIntent, command_id)
             }
             Admission::New(terms) => {
                 self.create(submission, *terms, index);
-                self.waiting = self.waiting.map(|waiting| waiting + 1);
+                self.intake.waiting = self.intake.waiting.map(|waiting| waiting + 1);
                 (Disposition::New, submission.spec.id.clone())
             }
         };
@@ -49,6 +62,14 @@ impl Machine<'_, '_> {
         }
         let (number, spec) = (Number::provisional(index), submission.spec.clone());
         let command = Command { number, spec, terms: Arc::new(terms), status, abridged: false };
+        if let Some(key) = &command.spec.intent_key {
+            self.intake.intents.insert(key.clone(), command.id().clone());
+        }
+        if command.is_desired_state() {
+            self.intake.newest.insert(command.policy().lane.clone(), command.id().clone());
+        } else if !self.intake.newest.is_empty() {
+            self.intake.newest.remove(&command.policy().lane);
+        }
         self.view.commands.insert(submission.spec.id.clone(), Tracked::created(command, &submission.actor));
         self.check_version(&submission.spec.id);
     }
@@ -109,18 +130,18 @@ impl Machine<'_, '_> {
         if let Some(tracked) = self.view.commands.get(id) {
             return Some((Some(tracked.command.terms.fingerprint), id.clone()));
         }
-        let join = self.decision.joins.iter().find(|join| join.id == *id)?;
+        let join = self.decision.joins.get(*self.intake.joins.get(id)?)?;
         Some((Some(join.fingerprint), join.command_id.clone()))
     }
 
     fn holder_of(&mut self, key: &IntentKey) -> Option<&Command> {
-        let stored = self.world.named.intents.get(key);
-        stored.inspect(|claim| self.admit(claim));
-        let here = self.view.commands().filter(|command| command.spec.intent_key.as_ref() == Some(key));
-        let elsewhere =
-            stored.map(|claim| &claim.command).filter(|command| command.spec.device != *self.device);
-        here.chain(elsewhere)
-            .max_by_key(|command| (!command.status.ended_without_effect(), command.terms.intent_round))
+        if self.intake.intents.contains_key(key) {
+            return self.view.commands.get(self.intake.intents.get(key)?).map(|tracked| &tracked.command);
+        }
+        let stored = self.world.named.intents.get(key)?;
+        self.admit(stored);
+        // An earlier input may have ended it.
+        Some(self.view.commands.get(stored.command.id()).map_or(&stored.command, |tracked| &tracked.command))
     }
 
     pub(super) fn terms(&self, submission: &Submission) -> Result<Terms, Refusal> {
@@ -171,7 +192,7 @@ impl Machine<'_, '_> {
         let is_busy = || {
             view.commands()
                 .any(|other| other.spec.type_name == spec.type_name && !other.status.state.is_done())
-                || view.backlog.iter().any(|backlog| backlog.type_name == spec.type_name)
+                || view.live_backlog().any(|backlog| backlog.type_name == spec.type_name)
         };
         if terms.policy.when_busy == WhenBusy::Reject && is_busy() {
             let message = format!(
@@ -180,9 +201,9 @@ impl Machine<'_, '_> {
             );
             return Err(Refusal::new(Code::FailedPrecondition, "DEVICE_BUSY", message));
         }
-        let waiting = *self.waiting.get_or_insert_with(|| {
+        let waiting = *self.intake.waiting.get_or_insert_with(|| {
             view.commands().filter(|command| command.status.state == State::Created).count()
-                + view.backlog.iter().map(|backlog| backlog.count).sum::<usize>()
+                + view.live_backlog().map(|backlog| backlog.count).sum::<usize>()
         });
         if waiting >= limits::WAITING_PER_DEVICE {
             let message = format!(

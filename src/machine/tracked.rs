@@ -43,6 +43,10 @@ impl Tracked {
         self.command.number.index().is_some()
     }
 
+    pub(super) fn set_job(&mut self, job: Option<Job>) {
+        self.changed |= std::mem::replace(&mut self.job, job) != job;
+    }
+
     /// Moves to `state`, with the effect that the attempts add up to.
     pub(super) fn enter(&mut self, state: State, cause: Cause, actor: &Actor, now: Timestamp) {
         let status = &mut self.command.status;

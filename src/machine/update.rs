@@ -2,8 +2,8 @@
 
 use super::{LabelChange, Machine, Signal, Taken, Verdict};
 use crate::model::{
-    Code, Device, DeviceId, DeviceUpdate, Memory, Presence, Reach, Reading, Refusal, Serving, Timestamp,
-    Witness, check_labels, json, limits,
+    Code, Device, DeviceId, DeviceUpdate, Fence, Memory, Presence, Reach, Reading, Refusal, Serving,
+    Timestamp, Witness, check_labels, json, limits,
 };
 
 pub fn unknown_device(id: &DeviceId) -> Refusal {
@@ -44,7 +44,7 @@ impl Machine<'_, '_> {
             return;
         }
         if let Some(outlet) = self.world.outlets.get_mut(&witness.stream) {
-            outlet.serve(self.device, !update.released);
+            outlet.serve(self.device, !update.released, self.world.fence);
         }
 
         let serving = serving(witness, update, before.filter(|before| before.stream == witness.stream), now);
@@ -59,7 +59,9 @@ impl Machine<'_, '_> {
         }
         if !update.state.is_empty() {
             self.decision.device_changed = true;
-            if !merge_state(&mut device.memory, update, now) {
+            let after_fence = self.place_reading(witness, update.after_fence);
+            let memory = &mut self.view.device.get_or_insert_default().memory;
+            if !merge_state(memory, update, after_fence, now) {
                 self.decision.signals.push(Signal::Invalid("state_too_large"));
             }
             // A later update in this batch may overwrite the state that confirms a command.
@@ -96,7 +98,7 @@ impl Machine<'_, '_> {
                 serving.worker
             ));
         }
-        if !self.view.backlog.is_empty()
+        if self.view.live_backlog().next().is_some()
             || self.view.commands().any(|command| !command.status.state.is_done())
         {
             return in_use(format!("{id} has live commands. Cancel them, or wait for their outcomes."));
@@ -130,14 +132,9 @@ fn forget_old_servings(device: &mut Device) {
 }
 
 /// False if the oldest readings had to go to keep the state within its limit.
-fn merge_state(memory: &mut Memory, update: &DeviceUpdate, now: Timestamp) -> bool {
+fn merge_state(memory: &mut Memory, update: &DeviceUpdate, after_fence: Fence, now: Timestamp) -> bool {
     for (key, value) in &update.state {
-        let reading = Reading {
-            value: value.clone(),
-            time: now,
-            cached: update.cached,
-            after_fence: update.after_fence,
-        };
+        let reading = Reading { value: value.clone(), time: now, cached: update.cached, after_fence };
         memory.state.insert(key.clone(), reading);
     }
     let size = |key: &String, reading: &Reading| key.len() + 32 + json::size(&reading.value);

@@ -55,6 +55,11 @@ impl View {
         self.commands().filter(move |command| command.policy().lane == *lane)
     }
 
+    /// The part of the backlog that has no outcome yet.
+    pub(super) fn live_backlog(&self) -> impl Iterator<Item = &Backlog> {
+        self.backlog.iter().filter(|backlog| backlog.shelf != Shelf::Dormant)
+    }
+
     /// Takes in a stored command. False if it was here already.
     pub(super) fn admit(&mut self, claim: &Claim) -> bool {
         let command = &claim.command;
@@ -81,7 +86,7 @@ impl View {
         let mut surplus = Vec::new();
         for lane in queued.chunk_by(|a, b| a.0.policy().lane == b.0.policy().lane && a.1 == b.1) {
             let keep = match lane[0].1 {
-                Shelf::Scheduled => 0,
+                Shelf::Scheduled | Shelf::Dormant => 0,
                 Shelf::Active | Shelf::Waiting if flowing => Self::FRONT,
                 Shelf::Active | Shelf::Waiting => 1,
             };

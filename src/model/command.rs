@@ -138,6 +138,15 @@ impl Command {
         self.policy().side_effect == SideEffect::DesiredState
     }
 
+    pub fn has_side_effects(&self) -> bool {
+        self.policy().side_effect != SideEffect::None
+    }
+
+    /// Whether its start time, if it has one, has come.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.spec.start_time.is_none_or(|start| start <= now)
+    }
+
     /// An ID that was cancelled before any command had it.
     pub fn was_never_seen(&self) -> bool {
         self.spec.device.is_empty()
@@ -180,5 +189,7 @@ super::words! {
         Waiting,
         /// At its start time.
         Scheduled,
+        /// When it is time to ask again about an unknown outcome.
+        Dormant,
     }
 }

@@ -45,7 +45,7 @@ pub struct Memory {
     pub versions: BTreeMap<TypeName, i64>,
     #[serde(skip_serializing_if = "is_default")]
     pub last_action: LastAction,
-    /// A wake has gone out for the commands that wait until then.
+    /// A wake has gone out for the commands that are due before then.
     #[serde(skip_serializing_if = "is_default")]
     pub woken_until: Option<Timestamp>,
 }
