@@ -4,6 +4,9 @@
 pub mod catalog;
 mod command;
 mod device;
+#[cfg(any(feature = "server", feature = "http", feature = "mqtt"))]
+#[doc(hidden)]
+pub mod entry;
 mod filter;
 mod ids;
 pub mod json;

@@ -1,3 +1,14 @@
 //! A gateway to devices behind an MQTT broker.
 
 pub mod broker;
+mod discovery;
+mod gateway;
+mod hearing;
+mod replies;
+mod roster;
+mod routes;
+mod rules;
+mod sending;
+mod watches;
+
+pub use self::{gateway::Gateway, rules::PRESETS};

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -57,6 +58,12 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}:{}", self.host, self.port)
     }
+}
+
+/// The user name and password in a URL.
+pub(super) fn credentials(url: &Url) -> (Option<String>, Option<String>) {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    (Some(url.username()).filter(|name| !name.is_empty()).map(decode), url.password().map(decode))
 }
 
 /// Dropping it discards whatever the peer has not taken.

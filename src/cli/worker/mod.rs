@@ -1,8 +1,12 @@
 //! `actonce worker`: the ready-made workers.
 
 mod check;
+mod config;
 mod exec;
+mod http;
+mod mqtt;
 mod options;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -18,6 +22,10 @@ enum Kind {
     Exec(exec::Args),
     /// Tests a worker written in any language, and says which rules it breaks.
     Check(check::Args),
+    /// Sends commands as HTTP requests.
+    Http(http::Args),
+    /// Sends commands through an MQTT broker.
+    Mqtt(mqtt::Args),
 }
 
 impl Args {
@@ -25,6 +33,8 @@ impl Args {
         match self.kind {
             Kind::Exec(args) => args.run().await,
             Kind::Check(args) => args.run().await,
+            Kind::Http(args) => args.run().await,
+            Kind::Mqtt(args) => args.run().await,
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 pub struct Options {
     /// This worker's name. Each running worker needs its own.
     #[arg(long, env = "ACTONCE_WORKER_ID")]
-    id: WorkerId,
+    pub id: WorkerId,
     /// The file that records what was sent. It is created if missing. Never copy or restore it.
     #[arg(long, env = "ACTONCE_JOURNAL", value_name = "PATH")]
     journal: PathBuf,

@@ -1,7 +1,5 @@
 //! Reads a catalog file, and checks all that can be checked without the stored catalog.
 
-use toml::de::{DeTable, DeValue};
-
 use super::{
     Adjustment, DeclaredDevice, Override,
     entry::{Entry, Line, Lines, Table},
@@ -48,11 +46,7 @@ pub(super) struct OverrideEntry {
 impl CatalogFile {
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         let lines = Lines::of(text);
-        let document = DeTable::parse(text).map_err(|error| {
-            let line = lines.at(error.span().map_or(0, |span| span.start));
-            line.refuse(format!("This is not valid TOML: {}. Correct it.", error.message()))
-        })?;
-        let document = DeValue::Table(document.into_inner());
+        let document = lines.parse(text)?;
         let file = Entry::document(&document, &lines).table(&["types", "devices", "overrides"])?;
         Ok(Self {
             types: file

@@ -1,7 +1,6 @@
 //! A fleet's command types and the overrides that adjust them by device.
 
 mod differences;
-mod entry;
 mod file;
 mod overrides;
 mod plan;
@@ -18,8 +17,9 @@ pub use file::CatalogFile;
 pub use overrides::*;
 pub use plan::{Change, Plan};
 pub use schema::*;
+pub use type_entry::check_type;
 
-use super::{DeviceId, Labels, Policy, TypeName, json::Object};
+use super::{DeviceId, Labels, Policy, TypeName, entry, json::Object};
 
 /// The stored catalog. Declared devices are kept with the other devices, not here.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

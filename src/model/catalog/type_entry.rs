@@ -67,6 +67,11 @@ impl TypeEntry {
     }
 }
 
+/// For other files that hold command types.
+pub fn check_type(entry: Entry) -> Result<(), Refusal> {
+    TypeEntry::read(entry).map(drop)
+}
+
 fn policy(table: &Table) -> Result<Policy, Refusal> {
     let advice = "Add side_effect = \"none\", \"desired_state\", \"action\" or \"irreversible\".";
     let side_effect: SideEffect = table.require("side_effect", advice)?.word()?;

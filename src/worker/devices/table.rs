@@ -87,8 +87,12 @@ impl Table {
     }
 
     /// The attempt's outcome is in the outbox, so state that was read after it may follow.
-    pub fn report(&mut self, id: &DeviceId, fence: Fence, observed: Object) {
+    pub fn report(&mut self, id: &DeviceId, fence: Fence, mut observed: Object) {
         let device = self.devices.entry(id.clone()).or_default();
+        // What was read after the handler returned is newer than what the handler saw.
+        for newer in device.state.iter().filter(|reading| reading.after_fence == fence && !reading.cached) {
+            observed.remove(&newer.key);
+        }
         device.finished = device.finished.max(fence);
         device.reported = device.reported.max(fence);
         if device.changed || (device.served && !observed.is_empty()) {

@@ -26,7 +26,7 @@ use tokio::{
 
 pub use self::{
     connection::{Connection, Refused},
-    packets::is_barred_from_topics,
+    packets::is_topic,
     settings::{Settings, Version},
 };
 use crate::{
@@ -56,7 +56,7 @@ pub trait Listener: Send + Sync {
 #[derive(Default)]
 pub struct Subscriptions {
     pub lasting: Vec<String>,
-    /// Dropped at once, so as to hear only their retained messages. The broker may refuse these.
+    /// Subscribed to for a moment, to have their retained messages replayed. The broker may refuse these.
     pub retained_only: Vec<String>,
 }
 
@@ -138,16 +138,17 @@ impl Broker {
             answer.close();
             answer.try_recv().ok()
         });
-        verdict.unwrap_or_else(|| {
-            let message = "The broker did not answer in time, so this was not sent. Check the broker.";
-            Err(Setback::NotSent(Cause::new("BROKER_UNREACHABLE", message)))
-        })
+        verdict.unwrap_or_else(|| Err(unreachable()))
     }
 
-    /// Subscribes afresh to [`Listener::subscriptions`] before any later publication. The broker then
-    /// replays its retained messages.
+    /// Brings the subscriptions in line with [`Listener::subscriptions`], before any later publication.
     pub fn resubscribe(&self) {
         self.shared.resubscribe.store(true, Ordering::SeqCst);
         self.shared.woken.notify_one();
     }
+}
+
+pub(super) fn unreachable() -> Setback {
+    let message = "The broker did not answer in time, so this was not sent. Check the broker.";
+    Setback::NotSent(Cause::new("BROKER_UNREACHABLE", message))
 }

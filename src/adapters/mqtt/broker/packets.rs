@@ -114,7 +114,7 @@ impl Codec {
     pub fn publish(&mut self, publication: Publication, left: Duration) -> Written {
         let Publication { topic, payload, response_topic, correlation, user_properties } = publication;
         // A broker answers a bad topic by closing the connection, which would fail the whole batch.
-        if topic.is_empty() || topic.len() > usize::from(u16::MAX) || topic.contains(is_barred_from_topics) {
+        if !is_topic(&topic) || response_topic.as_deref().is_some_and(|it| !is_topic(it)) {
             return Err("its topic is empty, is too long, or has a wildcard or a control character".into());
         }
         // Brokers count whole seconds and may round up, and some take zero for "never".
@@ -220,12 +220,17 @@ impl Codec {
     }
 }
 
-/// Wildcards, and the characters for which the protocol lets a broker hang up.
-pub fn is_barred_from_topics(character: char) -> bool {
-    let code = u32::from(character);
-    matches!(character, '+' | '#' | '\u{FDD0}'..='\u{FDEF}')
-        || character.is_control()
-        || code & 0xFFFE == 0xFFFE
+/// Whether it can be published to. Besides wildcards, the protocol lets a broker refuse some characters.
+pub fn is_topic(text: &str) -> bool {
+    let is_barred = |it: char| {
+        matches!(it, '+' | '#' | '\u{FDD0}'..='\u{FDEF}')
+            || it.is_control()
+            || u32::from(it) & 0xFFFE == 0xFFFE
+    };
+    // Mosquitto takes no more levels than this.
+    (1..=usize::from(u16::MAX)).contains(&text.len())
+        && !text.contains(is_barred)
+        && text.split('/').count() <= 200
 }
 
 fn message(

@@ -1,7 +1,7 @@
 //! One connection, from the login to its end. Nothing written in it is ever written again.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     future::poll_fn,
     io,
@@ -48,6 +48,7 @@ pub(super) struct Session<'a> {
     round: Option<Round>,
     /// It waits for the link to be tested.
     next: Option<Waiting>,
+    subscribed: BTreeSet<String>,
     ready: bool,
 }
 
@@ -84,6 +85,7 @@ impl<'a> Session<'a> {
                 answered,
                 round: None,
                 next: None,
+                subscribed: BTreeSet::new(),
                 ready: false,
             };
             loop {
@@ -195,21 +197,29 @@ impl<'a> Session<'a> {
     }
 
     fn subscribe(&mut self, listener: &impl Listener) -> Result<Round, End> {
-        let (mut round, mut wanted, mut id) = (Round::new(), listener.subscriptions(), 0u16);
+        let (mut round, wanted, mut id) = (Round::new(), listener.subscriptions(), 0u16);
         let mut next_id = || {
             id = id % u16::MAX + 1;
             id
         };
-        wanted.retained_only.retain(|filter| !wanted.lasting.contains(filter));
-        for filters in wanted.lasting.chunks(FILTERS_PER_PACKET) {
+        let lasting = BTreeSet::from_iter(wanted.lasting);
+        let passing = BTreeSet::from_iter(wanted.retained_only);
+        let new: Vec<_> = lasting.difference(&self.subscribed).cloned().collect();
+        for filters in new.chunks(FILTERS_PER_PACKET) {
             let id = next_id();
             self.codec.subscribe(id, filters)?;
             round.subscriptions.insert(id, filters.into());
         }
-        for filters in wanted.retained_only.chunks(FILTERS_PER_PACKET) {
+        let replays: Vec<_> = passing.iter().filter(|it| new.binary_search(it).is_err()).cloned().collect();
+        for filters in replays.chunks(FILTERS_PER_PACKET) {
             self.codec.subscribe(next_id(), filters)?;
+        }
+        let unwanted: Vec<_> =
+            self.subscribed.union(&passing).filter(|it| !lasting.contains(*it)).cloned().collect();
+        for filters in unwanted.chunks(FILTERS_PER_PACKET) {
             self.codec.unsubscribe(next_id(), filters)?;
         }
+        self.subscribed = lasting;
         Ok(round)
     }
 

@@ -1,9 +1,11 @@
 //! Where the broker is, and how to log in.
 
-use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::adapters::{InvalidSetting, TlsFiles, net::Endpoint};
+use crate::adapters::{
+    InvalidSetting, TlsFiles,
+    net::{Endpoint, credentials},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 pub enum Version {
@@ -53,9 +55,8 @@ impl Settings {
         if !matches!(url.path(), "" | "/") || url.query().or(url.fragment()).is_some() {
             return Err(invalid("goes on after its port"));
         }
-        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let username = self.username.or_else(|| Some(decode(url.username())).filter(|name| !name.is_empty()));
-        let password = self.password.or_else(|| url.password().map(decode));
+        let (username, password) = credentials(&url);
+        let (username, password) = (self.username.or(username), self.password.or(password));
         if username.is_none() && password.is_some() {
             return Err(InvalidSetting("The broker's password has no user name. Add one.".into()));
         }

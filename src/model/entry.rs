@@ -1,4 +1,4 @@
-//! One key of a catalog file with its value, read as a given kind or refused by its line.
+//! One key of a TOML file with its value, read as a given kind or refused by its line.
 
 use std::{fmt::Display, time::Duration};
 
@@ -14,7 +14,7 @@ use crate::model::{
 
 /// A line of the file, counted from 1.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Line(usize);
+pub struct Line(usize);
 
 impl Line {
     pub fn refuse(self, problem: impl Display) -> Refusal {
@@ -24,11 +24,19 @@ impl Line {
 }
 
 /// Where each line ends.
-pub(super) struct Lines(Vec<usize>);
+pub struct Lines(Vec<usize>);
 
 impl Lines {
     pub fn of(text: &str) -> Self {
         Self(text.match_indices('\n').map(|(offset, _)| offset).collect())
+    }
+
+    pub fn parse<'a>(&self, text: &'a str) -> Result<DeValue<'a>, Refusal> {
+        let document = DeTable::parse(text).map_err(|error| {
+            let line = self.at(error.span().map_or(0, |span| span.start));
+            line.refuse(format!("This is not valid TOML: {}. Correct it.", error.message()))
+        })?;
+        Ok(DeValue::Table(document.into_inner()))
     }
 
     pub fn at(&self, offset: usize) -> Line {
@@ -37,7 +45,7 @@ impl Lines {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
+pub struct Entry<'a> {
     pub key: &'a str,
     pub line: Line,
     value: &'a DeValue<'a>,
@@ -46,7 +54,7 @@ pub(super) struct Entry<'a> {
 }
 
 /// A table that has only known keys.
-pub(super) struct Table<'a> {
+pub struct Table<'a> {
     owner: Entry<'a>,
     entries: Vec<Entry<'a>>,
 }
@@ -76,6 +84,10 @@ impl<'a> Entry<'a> {
 
     pub fn refuse(self, problem: impl Display) -> Refusal {
         self.line.refuse(problem)
+    }
+
+    pub fn value(self) -> &'a DeValue<'a> {
+        self.value
     }
 
     fn expected(self, wanted: &str) -> Refusal {
@@ -200,7 +212,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn json(self) -> Result<Value, Refusal> {
+    pub fn json(self) -> Result<Value, Refusal> {
         let not_json = || self.expected("a string, a boolean or a finite number that fits 64 bits");
         match self.value {
             DeValue::String(text) => Ok(text.as_ref().into()),
