@@ -127,3 +127,22 @@ async fn a_failover_starts_an_epoch_unless_it_is_declared_lossless() {
     assert_only_the_query_runs(&wary).await;
     let_them_act(&trusting).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_stream_from_before_a_restore_does_not_outrank_its_workers_next() {
+    let mut cluster = Cluster::start(&[]);
+    let server = with_waiting_commands(&cluster.database().url(), &[]).await;
+    let backup = cluster.backup();
+    for _ in 0..3 {
+        ScriptedWorker::attach(&server, "new", &["meter"]).await;
+    }
+    let mut old = ScriptedWorker::attach(&server, "new", &["meter"]).await;
+    cluster.stop();
+    // The replica keeps this update until it has a database to store it in.
+    let update = pb::DeviceUpdate { device_id: "door-1".into(), ..Default::default() };
+    let events = vec![pb::WorkerEvent { event: Some(pb::worker_event::Event::Device(update)) }];
+    old.send(pb::AttachRequest { events, ..Default::default() }).await;
+    cluster.restore(backup);
+    old.end().await;
+    assert_only_the_query_runs(&server).await;
+}
