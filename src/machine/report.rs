@@ -1,13 +1,13 @@
 //! A worker's report on an attempt of a live command.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::Value;
 
 use super::{Machine, Signal, Tracked, deadline::execution_deadline, outlet::Conduct};
 use crate::model::{
-    Actor, Attempt, Cause, Completion, Effect, Evidence, Fate, Fence, Report, ReportStatus, Retry, State,
-    Timestamp, Witness, reason,
+    Actor, Attempt, Cause, Completion, Effect, Evidence, Fate, Fence, Report, ReportStatus, Retry, Secrets,
+    State, Timestamp, Witness, reason,
 };
 
 /// A report, weighed against the command's type.
@@ -63,11 +63,26 @@ impl Machine<'_, '_> {
 }
 
 impl Tracked {
+    /// Our own workers mask what they can. Others may not, and after a restart ours no longer have the params.
+    fn without_secrets<'r>(&self, report: &'r Report) -> Cow<'r, Report> {
+        let sensitive = &self.command.terms.sensitive_params;
+        if sensitive.is_empty() {
+            return Cow::Borrowed(report);
+        }
+        let (secrets, mut report) = (Secrets::new(&self.command.spec.params, sensitive), report.clone());
+        report.cause.reason = secrets.text(report.cause.reason.into_owned()).into();
+        report.cause.message = secrets.text(report.cause.message);
+        report.cause.error_code = secrets.text(report.cause.error_code);
+        report.result = report.result.map(|result| Arc::new(secrets.value(Arc::unwrap_or_clone(result))));
+        Cow::Owned(report)
+    }
+
     fn was_sent_to(&self, witness: &Witness) -> bool {
         self.command.status.attempts.iter().any(|attempt| attempt.journal == witness.journal)
     }
 
     fn hear(&mut self, witness: &Witness, report: &Report, now: Timestamp) -> Option<Signal> {
+        let report = &*self.without_secrets(report);
         let mut finding = self.weigh(witness, report, now);
         finding.attempt = match self.attempt_of(witness, report, &finding) {
             Ok(attempt) => attempt,

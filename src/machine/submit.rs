@@ -60,6 +60,10 @@ impl Machine<'_, '_> {
             status.cause.message = format!("Stored, to make up for {original}.");
             status.related = Some(original.clone());
         }
+        for key in &terms.sensitive_params {
+            let memory = self.view.device.as_mut().map(|device| &mut device.memory);
+            self.decision.device_changed |= memory.is_some_and(|it| it.sensitive_keys.insert(key.clone()));
+        }
         let (number, spec) = (Number::provisional(index), submission.spec.clone());
         let command = Command { number, spec, terms: Arc::new(terms), status, abridged: false };
         if let Some(key) = &command.spec.intent_key {

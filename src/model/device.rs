@@ -1,11 +1,13 @@
 //! A device, the workers that serve it, and what they have said of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{DeviceId, Fence, JournalId, Labels, Presence, Timestamp, TypeName, WorkerId, is_default, json};
+use super::{
+    DeviceId, Fence, JournalId, Labels, Presence, REDACTED, Timestamp, TypeName, WorkerId, is_default, json,
+};
 
 /// One attachment of a worker. Later ones have higher IDs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -48,6 +50,9 @@ pub struct Memory {
     /// A wake has gone out for the commands that are due before then.
     #[serde(skip_serializing_if = "is_default")]
     pub woken_until: Option<Timestamp>,
+    /// The sensitive params that it has been sent. State under these keys can confirm a command, and is not shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sensitive_keys: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,6 +152,9 @@ impl Roster {
             .map(|worker| if worker.attached { worker.attach_time } else { worker.seen_time });
         let lost_at = lost_at.max();
         device.servings.retain(|serving| self.is_attached(serving));
+        for key in &device.memory.sensitive_keys {
+            device.memory.state.entry(key.clone()).and_modify(|reading| reading.value = REDACTED.into());
+        }
         let mut standing = Standing::of(device.servings.iter());
         standing.since = standing.since.or(lost_at);
         DeviceView { id, device, standing }

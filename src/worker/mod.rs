@@ -19,7 +19,6 @@ mod outcome;
 mod probes;
 mod reports;
 mod run;
-mod secrets;
 #[cfg(test)]
 pub(crate) mod tests;
 

@@ -1,9 +1,9 @@
 //! Builds reports that the journal and the server can always store.
 
-use super::{Cause, Outcome, Setback, journal::Key, secrets::Secrets};
+use super::{Cause, Outcome, Setback, journal::Key};
 use crate::{
     model::{
-        Effect, Evidence, Fence, ReportStatus, Timestamp,
+        Effect, Evidence, Fence, ReportStatus, Secrets, Timestamp,
         json::{storable_result, storable_text},
         limits,
     },

@@ -3,14 +3,13 @@
 use prost_types::Struct;
 
 use crate::{
-    model::{Command, Entry, Transition, json, limits},
+    model::{Command, Entry, REDACTED, Transition, json, limits},
     wire::{
         json::{object_to_wire, value_to_wire},
         pb,
     },
 };
 
-const REDACTED: &str = "[sensitive]";
 /// About the most that a receipt takes without its body, labels and message.
 const FRAME_BYTES: usize = 1600;
 

@@ -7,13 +7,13 @@ use futures_util::FutureExt;
 use super::{Attempts, Conclusion, rules};
 use crate::{
     model::Fence,
+    model::Secrets,
     wire::pb,
     worker::{
         Attempt, Handler, Journal,
         devices::LateOutcome,
         journal::{Key, Record},
         reports,
-        secrets::Secrets,
     },
 };
 

@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::Order;
 use crate::{
-    model::{CorrelationId, Fence, ReportStatus, TypeName, json::Object, limits},
+    model::{CorrelationId, Fence, ReportStatus, Secrets, TypeName, json::Object, limits},
     wire::{self, pb},
     worker::{
         Clock, Devices, Execution, Handler, Setback,
@@ -17,7 +17,6 @@ use crate::{
         journal::Key,
         lock,
         reports::{self, EXECUTION_TIMEOUT, HANDLER_PANIC},
-        secrets::Secrets,
     },
 };
 

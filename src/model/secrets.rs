@@ -1,14 +1,16 @@
-//! Masks the values of sensitive params in what a handler gives back.
+//! Masks the values of sensitive params in what a device or a handler gives back.
 
 use serde_json::Value;
 
-use crate::model::json::Object;
+use super::json::Object;
 
+/// Stands for a sensitive param's whole value.
+pub const REDACTED: &str = "[sensitive]";
 const MASK: &str = "***";
 
 /// The texts to hide, longest first so that one inside another leaves nothing of it.
 #[derive(Default)]
-pub(super) struct Secrets(Vec<String>);
+pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn new(params: &Object, sensitive: &[String]) -> Self {
