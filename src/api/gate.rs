@@ -69,8 +69,10 @@ impl Gate {
     /// Takes a gRPC request to its handler.
     pub(super) async fn call(&self, method: &MethodDescriptor, pass: Pass, mut request: Request) -> Response {
         request.extensions_mut().insert(pass.caller.clone());
+        let turn = if method.name().starts_with("List") { pass.caller.turn_to_list().await } else { None };
         let answering = self.0.services.clone().call(request);
         let Ok(response) = answering.await;
+        drop(turn);
         let response = undecodable::say_nothing_was_stored(response);
         if !method.is_server_streaming() || response.headers().contains_key(Status::GRPC_STATUS) {
             return response;

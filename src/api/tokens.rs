@@ -94,7 +94,8 @@ impl<T: Keeps> TokenService for TokenApi<T> {
 
     async fn mint_token(&self, request: Request<pb::MintTokenRequest>) -> Reply<pb::MintTokenResponse> {
         let (caller, request) = open(request, Permission::Mint)?;
-        let (role, reach) = (role(request.role)?.unwrap_or(Role::Caller), reach(request.limits)?);
+        let usual = if caller.role == Role::Viewer { Role::Viewer } else { Role::Caller };
+        let (role, reach) = (role(request.role)?.unwrap_or(usual), reach(request.limits)?);
         let minted = self
             .0
             .tokens_of(&caller)

@@ -6,13 +6,18 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::Instant,
+};
 
 use crate::model::{Code, Refusal};
 
 /// About the KiB of params and payload that one token may have in flight, where a small command counts as
 /// one. It is a quarter of what the engine takes from all callers.
 const ROOM: usize = 16 * 1024;
+/// The listings that one token may run at once. It is half of the connections that readers share.
+const LISTINGS: usize = 4;
 /// An idle token may spend this much of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
 
@@ -40,6 +45,7 @@ pub(super) struct Cost {
 pub(super) struct Budget {
     quota: Quota,
     used: Mutex<Used>,
+    listings: Semaphore,
     /// The minting token's.
     parent: Option<Arc<Budget>>,
 }
@@ -59,7 +65,7 @@ pub struct Share(Option<(Arc<Budget>, Cost)>);
 impl Budget {
     pub fn new(quota: Quota, parent: Option<Arc<Self>>) -> Arc<Self> {
         let used = Mutex::new(Used { paid_at: Instant::now(), calls: 0, room: 0 });
-        Arc::new(Self { quota, used, parent })
+        Arc::new(Self { quota, used, listings: Semaphore::new(LISTINGS), parent })
     }
 
     pub fn take(self: &Arc<Self>, cost: Cost) -> Result<Share, Refusal> {
@@ -70,6 +76,10 @@ impl Budget {
             Refusal::new(Code::ResourceExhausted, reason, message)
         })?;
         Ok(Share(Some((self.clone(), cost))))
+    }
+
+    pub async fn turn_to_list(&self) -> Option<SemaphorePermit<'_>> {
+        self.parent.as_deref().unwrap_or(self).listings.acquire().await.ok()
     }
 
     /// A batch is never too large by itself: it runs into debt, which the next calls wait out.
@@ -147,6 +157,17 @@ mod tests {
         assert_eq!(refusal(&second, CALL).as_deref(), Some("TOO_MANY_CALLS"));
         drop(held);
         assert_eq!(refusal(&second, CALL), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn listings_past_the_fourth_wait_their_turn() {
+        use futures_util::FutureExt;
+        let parent = Budget::new(Quota::DEFAULT, None);
+        let minted = Budget::new(Quota::MINTED, Some(parent.clone()));
+        let mut turns: Vec<_> = (0..5).filter_map(|_| parent.turn_to_list().now_or_never()).collect();
+        assert!(turns.len() == LISTINGS && minted.turn_to_list().now_or_never().is_none());
+        turns.pop();
+        assert!(minted.turn_to_list().now_or_never().is_some());
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,7 +13,7 @@ use tokio::{
 use uuid::Uuid;
 
 use super::{
-    Digest, Principal, TokenStore,
+    Digest, Principal, SecretStore,
     budget::Budget,
     tokens::{Cache, Cached, WAITING},
 };
@@ -33,14 +33,14 @@ pub(super) struct Errand {
 }
 
 pub(super) struct Keeper {
-    store: Arc<dyn TokenStore>,
+    store: Arc<dyn SecretStore>,
     cache: Arc<Cache>,
     budgets: HashMap<Uuid, Weak<Budget>>,
     is_failing: bool,
 }
 
 impl Keeper {
-    pub fn new(store: Arc<dyn TokenStore>, cache: Arc<Cache>) -> Self {
+    pub fn new(store: Arc<dyn SecretStore>, cache: Arc<Cache>) -> Self {
         Self { store, cache, budgets: HashMap::new(), is_failing: false }
     }
 
@@ -119,5 +119,70 @@ impl Keeper {
         {
             tracing::warn!(%error, "Tokens cannot be read");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+
+    use super::*;
+    use crate::{
+        auth::{Found, Grant, Quota, Role},
+        model::{Actor, Fleet, Reach},
+    };
+
+    const GOOD: Digest = Digest([255; 32]);
+
+    #[derive(Default)]
+    struct OneToken {
+        lookups: AtomicUsize,
+    }
+
+    #[async_trait::async_trait]
+    impl SecretStore for OneToken {
+        async fn find(&self, digests: &[Digest]) -> Result<Vec<Found>, Refusal> {
+            self.lookups.fetch_add(1, Relaxed);
+            let (actor, reach) = (Actor::default(), Reach::default());
+            let grant = Grant { actor, role: Role::Caller, reach, quota: Quota::DEFAULT };
+            let found = Found {
+                digest: GOOD,
+                id: Uuid::nil(),
+                fleet: Fleet::default(),
+                grant,
+                minted: None,
+                remaining: None,
+            };
+            Ok(digests.contains(&GOOD).then_some(found).into_iter().collect())
+        }
+
+        async fn remaining(&self, _: &[Digest]) -> Result<Vec<(Digest, Option<Duration>)>, Refusal> {
+            Ok(vec![(GOOD, None)])
+        }
+
+        async fn forget_expired_secrets(&self) -> Result<(), Refusal> {
+            Ok(())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn bad_tokens_cost_twenty_lookups_a_second_and_only_tokens_in_use_stay_cached() {
+        let (store, cache) = (Arc::new(OneToken::default()), Arc::new(Cache::default()));
+        let (errands, inbox) = mpsc::channel(WAITING);
+        tokio::spawn(Keeper::new(store.clone(), cache.clone()).run(inbox));
+        for millisecond in 0..1000u32 {
+            let digest = if millisecond == 500 { GOOD } else { Digest::of(&millisecond.to_string()) };
+            errands.send(Errand { digest: Some(digest), done: oneshot::channel().0 }).await.unwrap();
+            sleep(Duration::from_millis(1)).await;
+        }
+        assert!(store.lookups.load(Relaxed) <= 21);
+        assert_eq!(cache.read().len(), 1);
+
+        let of_a_stream = cache.get(&GOOD).unwrap();
+        sleep(TIDY * 3).await;
+        assert_eq!(cache.read().len(), 1);
+        drop(of_a_stream);
+        sleep(TIDY * 2).await;
+        assert!(cache.read().is_empty());
     }
 }

@@ -17,5 +17,5 @@ pub use grant::{Grant, Permission, Role};
 pub use issue::{Issued, Minted};
 pub use principal::Principal;
 pub use secret::{Digest, fleet_of};
-pub use store::{Found, Token, TokenStore};
+pub use store::{Found, SecretStore, Token, TokenStore};
 pub use tokens::{Tokens, invalid_token};

@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc, time::Duration};
 
 use tokio::{
-    sync::watch,
+    sync::{SemaphorePermit, watch},
     time::{Instant, timeout_at},
 };
 use uuid::Uuid;
@@ -108,6 +108,11 @@ impl Principal {
     pub fn carry_weights(&self, bytes: impl ExactSizeIterator<Item = usize>) -> Result<Share, Refusal> {
         let requests = bytes.len().saturating_sub(1) as u32;
         self.take(Cost { requests, calls: 0, room: bytes.map(|bytes| 1 + bytes / 1024).sum() })
+    }
+
+    /// Hold the turn during a query that may be slow. Its quota of open calls bounds those that wait.
+    pub async fn turn_to_list(&self) -> Option<SemaphorePermit<'_>> {
+        self.token.as_ref()?.budget.turn_to_list().await
     }
 
     fn take(&self, cost: Cost) -> Result<Share, Refusal> {

@@ -32,12 +32,16 @@ pub struct Found {
 }
 
 #[async_trait]
-pub trait TokenStore: Send + Sync + 'static {
+pub trait SecretStore: Send + Sync + 'static {
     /// Those of these secrets that are live.
     async fn find(&self, digests: &[Digest]) -> Result<Vec<Found>, Refusal>;
     /// The same, with only the time that each has left.
     async fn remaining(&self, digests: &[Digest]) -> Result<Vec<(Digest, Option<Duration>)>, Refusal>;
+    async fn forget_expired_secrets(&self) -> Result<(), Refusal>;
+}
 
+#[async_trait]
+pub trait TokenStore: SecretStore {
     /// `None` if the name is taken.
     async fn create_token(
         &self,
@@ -69,7 +73,6 @@ pub trait TokenStore: Send + Sync + 'static {
         ttl: Duration,
         most: usize,
     ) -> Result<Option<Timestamp>, Refusal>;
-    async fn forget_expired_secrets(&self) -> Result<(), Refusal>;
 
     /// Makes a worker's ID and its journal's ID this token's, unless either is another live token's.
     async fn claim_worker(&self, fleet: &Fleet, hello: &Hello, token: Uuid) -> Result<bool, Refusal>;

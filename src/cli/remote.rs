@@ -1,12 +1,13 @@
 //! The options of every subcommand that talks to a server.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use tonic::{Response, Status};
 
 use crate::{
     client::{self, Client, InvalidServer, Server},
     wire::pb::{device_service_client::DeviceServiceClient, fleet_service_client::FleetServiceClient},
+    wire::tls::TlsFiles,
 };
 
 #[derive(Clone, clap::Args)]
@@ -18,11 +19,27 @@ pub struct Remote {
     /// The token to show it.
     #[arg(long, env = "ACTONCE_TOKEN", hide_env_values = true, global = true, display_order = 99)]
     token: Option<String>,
+    /// Trusts these authorities for an https server, in place of this machine's own.
+    #[arg(long, env = "ACTONCE_SERVER_CA", value_name = "PEM", global = true, display_order = 100)]
+    server_ca: Option<PathBuf>,
+    /// The certificate to show a server that asks for one.
+    #[arg(long, env = "ACTONCE_IDENTITY_CERT", value_name = "PEM", requires = "identity_key")]
+    #[arg(global = true, display_order = 101)]
+    identity_cert: Option<PathBuf>,
+    /// That certificate's key.
+    #[arg(long, env = "ACTONCE_IDENTITY_KEY", value_name = "PEM", requires = "identity_cert")]
+    #[arg(global = true, display_order = 102)]
+    identity_key: Option<PathBuf>,
 }
 
 impl Remote {
     pub fn server(&self) -> Result<Server, InvalidServer> {
-        let server = Server::new(&self.server)?;
+        let mut server = Server::new(&self.server)?;
+        let identity = self.identity_cert.clone().zip(self.identity_key.clone());
+        let files = TlsFiles { ca: self.server_ca.clone(), identity };
+        if files != TlsFiles::default() {
+            server = server.tls(files)?;
+        }
         match self.token.as_deref().map(str::trim).filter(|token| !token.is_empty()) {
             Some(token) => server.token(token),
             None => Ok(server),
@@ -47,7 +64,7 @@ impl Remote {
     }
 
     fn url(&self) -> String {
-        self.server().map_or_else(|_| self.server.clone(), |server| server.url())
+        Server::new(&self.server).map_or_else(|_| self.server.clone(), |server| server.url())
     }
 
     /// Makes a call of a generated client in bounded time, and words its failure.

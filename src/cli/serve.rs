@@ -1,6 +1,6 @@
 //! `actonce serve`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use tokio::net::TcpListener;
@@ -9,6 +9,7 @@ use super::{database::Database, output, signals, telemetry};
 use crate::{
     model::parse_duration,
     server::{Options, Origin, Server},
+    wire::tls::TlsFiles,
 };
 
 #[derive(clap::Args)]
@@ -27,6 +28,15 @@ pub struct Args {
     /// Declares that a standby which takes over has every commit, as with synchronous replication.
     #[arg(long, env = "ACTONCE_LOSSLESS_FAILOVER", value_parser = clap::builder::BoolishValueParser::new())]
     lossless_failover: bool,
+    /// Serves TLS with this certificate chain. The TLS files are read again when they change.
+    #[arg(long, env = "ACTONCE_TLS_CERT", value_name = "PEM", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key.
+    #[arg(long, env = "ACTONCE_TLS_KEY", value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Takes only clients with a certificate from these authorities. They still need a token.
+    #[arg(long, env = "ACTONCE_TLS_CLIENT_CA", value_name = "PEM", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
     #[command(flatten)]
     pages: Pages,
 }
@@ -45,7 +55,10 @@ impl Args {
             format!("Cannot listen on {}. Choose another address with --listen", self.listen)
         })?;
         let address = listener.local_addr()?;
+        let identity = self.tls_cert.zip(self.tls_key);
+        let scheme = if identity.is_some() { "https" } else { "http" };
         let options = Options {
+            tls: identity.is_some().then_some(TlsFiles { ca: self.tls_client_ca, identity }),
             database_url: self.database.url()?,
             history_retention: self.history_retention,
             lossless_failover: self.lossless_failover,
@@ -63,7 +76,7 @@ impl Args {
                  `actonce token create NAME --role admin --database-url URL`.",
             );
         }
-        output::say(format_args!("Listening on http://{address}"))?;
+        output::say(format_args!("Listening on {scheme}://{address}"))?;
         server.run(stop).await;
         Ok(ExitCode::SUCCESS)
     }

@@ -1,13 +1,20 @@
 //! Where the server is, and how to reach it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use http::Uri;
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpStream, task::spawn_blocking};
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Channel, ClientTlsConfig, Endpoint},
+    transport::{Channel, Endpoint},
 };
+use tower::{BoxError, service_fn};
+
+use crate::wire::tls::{InvalidTls, TlsFiles};
 
 /// What the generated gRPC clients are built on.
 pub type Connection = InterceptedService<Channel, Credentials>;
@@ -15,7 +22,9 @@ pub type Connection = InterceptedService<Channel, Credentials>;
 /// A server's address and the token to show it.
 #[derive(Clone, Debug)]
 pub struct Server {
+    url: Uri,
     endpoint: Endpoint,
+    tls: Option<TlsFiles>,
     credentials: Credentials,
 }
 
@@ -25,8 +34,10 @@ pub enum InvalidServer {
     Url(String),
     #[error("The token has characters that no token has. Copy it again.")]
     Token,
-    #[error("TLS could not be set up: {0}. Check this machine's root certificates.")]
-    Tls(#[source] tonic::transport::Error),
+    #[error(transparent)]
+    Tls(#[from] InvalidTls),
+    #[error("Certificates were given, and {0} does not use TLS. Begin the address with https://.")]
+    NotHttps(String),
 }
 
 impl Server {
@@ -35,21 +46,23 @@ impl Server {
     /// Takes `http://HOST:PORT`, `https://HOST:PORT` or `HOST:PORT`.
     pub fn new(url: &str) -> Result<Self, InvalidServer> {
         let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let endpoint = Endpoint::from_shared(full).map_err(|_| InvalidServer::Url(url.to_owned()))?;
-        let endpoint = match endpoint.uri().scheme_str() {
-            Some("http") => endpoint,
-            Some("https") => {
-                endpoint.tls_config(ClientTlsConfig::new().with_native_roots()).map_err(InvalidServer::Tls)?
-            }
-            _ => return Err(InvalidServer::Url(url.to_owned())),
+        let invalid = || InvalidServer::Url(url.to_owned());
+        let url: Uri = full.parse().map_err(|_| invalid())?;
+        let tls = match url.scheme_str() {
+            Some("http") => None,
+            Some("https") => Some(TlsFiles::default()),
+            _ => return Err(invalid()),
         };
+        // tonic is told `http` either way, since its own TLS would read the files only once.
+        let plain = format!("http://{}", url.authority().ok_or_else(invalid)?);
+        let endpoint = Endpoint::from_shared(plain).map_err(|_| invalid())?.origin(url.clone());
         let endpoint = endpoint
             .connect_timeout(Duration::from_secs(5))
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(10))
             .initial_stream_window_size(4 << 20)
             .initial_connection_window_size(16 << 20);
-        Ok(Self { endpoint, credentials: Credentials(None) })
+        Ok(Self { url, endpoint, tls, credentials: Credentials(None) })
     }
 
     pub fn token(mut self, token: &str) -> Result<Self, InvalidServer> {
@@ -60,13 +73,29 @@ impl Server {
         Ok(self)
     }
 
+    /// Sets whom to trust, and the certificate to show. The files are read again for each connection, so
+    /// they can be renewed in place.
+    pub fn tls(self, files: TlsFiles) -> Result<Self, InvalidServer> {
+        if self.tls.is_none() {
+            return Err(InvalidServer::NotHttps(self.url()));
+        }
+        files.client_config()?;
+        Ok(Self { tls: Some(files), ..self })
+    }
+
     pub fn url(&self) -> String {
-        self.endpoint.uri().to_string().trim_end_matches('/').to_owned()
+        self.url.to_string().trim_end_matches('/').to_owned()
     }
 
     /// A new connection, opened by its first call and again whenever it breaks.
     pub fn connection(&self) -> Connection {
-        InterceptedService::new(self.endpoint.connect_lazy(), self.credentials.clone())
+        let channel = match self.tls.clone() {
+            None => self.endpoint.connect_lazy(),
+            Some(files) => self.endpoint.connect_with_connector_lazy(service_fn(move |address| {
+                connect_securely(files.clone(), address)
+            })),
+        };
+        InterceptedService::new(channel, self.credentials.clone())
     }
 }
 
@@ -81,4 +110,13 @@ impl Interceptor for Credentials {
         }
         Ok(request)
     }
+}
+
+async fn connect_securely(files: TlsFiles, address: Uri) -> Result<TokioIo<TlsStream<TcpStream>>, BoxError> {
+    let mut config = spawn_blocking(move || files.client_config()).await??;
+    config.alpn_protocols = vec![b"h2".into()];
+    let host = address.host().unwrap_or_default().trim_matches(['[', ']']);
+    let socket = TcpStream::connect((host, address.port_u16().unwrap_or(443))).await?;
+    socket.set_nodelay(true)?;
+    Ok(TokioIo::new(TlsConnector::from(Arc::new(config)).connect(host.to_owned().try_into()?, socket).await?))
 }

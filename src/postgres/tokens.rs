@@ -1,4 +1,4 @@
-//! The `TokenStore`, call by call.
+//! The token stores, call by call.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::{
     record,
 };
 use crate::{
-    auth::{Digest, Found, Grant, Token, TokenStore},
+    auth::{Digest, Found, Grant, SecretStore, Token, TokenStore},
     model::{Actor, Fleet, Hello, Refusal, Timestamp, json},
 };
 
@@ -40,7 +40,7 @@ fn token(row: &Row) -> Result<Token, Refusal> {
 }
 
 #[async_trait]
-impl TokenStore for Postgres {
+impl SecretStore for Postgres {
     // Checks go by the write path's connections, so that slow readers cannot put off a revocation.
     async fn find(&self, digests: &[Digest]) -> Result<Vec<Found>, Refusal> {
         let sql = "select digest, remaining_micros, token_id, fleet, t.terms, s.terms as minted \
@@ -64,6 +64,15 @@ impl TokenStore for Postgres {
         Ok(self.call(Call::Follow, sql, &[&bytes(digests)]).await?.iter().map(lifetime).collect())
     }
 
+    async fn forget_expired_secrets(&self) -> Result<(), Refusal> {
+        let sql = "delete from actonce.token_secrets where digest = any(array(select digest from \
+                   actonce.token_secrets where expire_time <= now() limit 50000 for update skip locked))";
+        Ok(self.call(Call::Write, sql, &[]).await.map(drop)?)
+    }
+}
+
+#[async_trait]
+impl TokenStore for Postgres {
     async fn create_token(
         &self,
         fleet: &Fleet,
@@ -116,12 +125,6 @@ impl TokenStore for Postgres {
             [&&parent.0[..], &&digest.0[..], &json::to_text(grant), &micros(ttl), &(most as i64)];
         let rows = self.call(Call::BulkWrite, include_str!("sql/mint_token.sql"), &params).await?;
         Ok(rows.first().map(|row| row.get(0)))
-    }
-
-    async fn forget_expired_secrets(&self) -> Result<(), Refusal> {
-        let sql = "delete from actonce.token_secrets where digest = any(array(select digest from \
-                   actonce.token_secrets where expire_time <= now() limit 50000 for update skip locked))";
-        Ok(self.call(Call::Write, sql, &[]).await.map(drop)?)
     }
 
     async fn claim_worker(&self, fleet: &Fleet, hello: &Hello, token: Uuid) -> Result<bool, Refusal> {

@@ -8,24 +8,34 @@ use hyper_util::{
     server::conn::auto::Builder,
 };
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     task::JoinSet,
     time::{sleep, timeout},
 };
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::front::Front;
+use super::{front::Front, tls::Certificates};
 
 /// A client that says nothing for this long after connecting is dropped.
 const FIRST_WORD: Duration = Duration::from_secs(10);
 
 /// Ends once `closing` is cancelled and every call has finished. Dropping it closes every connection.
-pub async fn serve(listener: TcpListener, front: Arc<Front>, closing: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<Certificates>,
+    front: Arc<Front>,
+    closing: CancellationToken,
+) {
     let mut connections = JoinSet::new();
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok((socket, _)) => drop(connections.spawn(converse(socket, front.clone(), closing.clone()))),
+            Ok((socket, _)) => {
+                let tls = tls.as_ref().map(|current| TlsAcceptor::from(current.borrow().clone()));
+                connections.spawn(greet(socket, tls, front.clone(), closing.clone()));
+            }
             Err(error) => {
                 tracing::warn!(%error, "A connection could not be accepted");
                 // Usually there are no file descriptors left, and trying again at once would spin.
@@ -37,11 +47,24 @@ pub async fn serve(listener: TcpListener, front: Arc<Front>, closing: Cancellati
     while connections.join_next().await.is_some() {}
 }
 
-async fn converse(socket: TcpStream, front: Arc<Front>, closing: CancellationToken) {
+async fn greet(socket: TcpStream, tls: Option<TlsAcceptor>, front: Arc<Front>, closing: CancellationToken) {
     let spoke = closing.run_until_cancelled(timeout(FIRST_WORD, socket.peek(&mut [0]))).await;
     if !matches!(spoke, Some(Ok(Ok(1)))) || socket.set_nodelay(true).is_err() {
         return;
     }
+    let Some(tls) = tls else { return converse(socket, front, closing).await };
+    match closing.run_until_cancelled(timeout(FIRST_WORD, tls.accept(socket))).await {
+        Some(Ok(Ok(secured))) => converse(secured, front, closing).await,
+        Some(Ok(Err(error))) => tracing::debug!(%error, "A TLS handshake failed"),
+        Some(Err(_)) | None => {}
+    }
+}
+
+async fn converse(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    front: Arc<Front>,
+    closing: CancellationToken,
+) {
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(FIRST_WORD);
     builder

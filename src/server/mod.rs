@@ -4,6 +4,7 @@ mod connections;
 mod front;
 mod origins;
 mod probes;
+mod tls;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -20,7 +21,10 @@ use crate::{
     auth::Tokens,
     engine::{self, Engine, Replica, StoreError},
     postgres::{MigrateError, Postgres, connection::InvalidUrl},
-    wire,
+    wire::{
+        self,
+        tls::{InvalidTls, TlsFiles},
+    },
 };
 
 /// How long a stopping replica gives its calls to finish and its workers to move.
@@ -39,12 +43,16 @@ pub struct Options {
     pub no_auth: bool,
     /// The web pages, apart from its own, that may call it.
     pub allowed_origins: Vec<Origin>,
+    /// With an authority, clients need a certificate from it.
+    pub tls: Option<TlsFiles>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Url(#[from] InvalidUrl),
+    #[error(transparent)]
+    Tls(#[from] InvalidTls),
     #[error(transparent)]
     Database(#[from] MigrateError),
     #[error("Without tokens, anyone who reaches {0} could send commands. Listen on a loopback address.")]
@@ -67,6 +75,7 @@ pub struct Server {
     listener: TcpListener,
     engine: Engine,
     front: Arc<Front>,
+    tls: Option<tls::Certificates>,
 }
 
 impl Server {
@@ -76,6 +85,12 @@ impl Server {
         if options.no_auth && !address.ip().is_loopback() {
             return Err(StartError::NotLoopback(address));
         }
+        if options.tls.is_none() && !address.ip().is_loopback() {
+            tracing::warn!(
+                "Tokens and commands travel unencrypted. Set --tls-cert, or put a TLS proxy in front"
+            );
+        }
+        let (tls, reloading) = options.tls.map(tls::load).transpose()?.unzip();
         let store = Postgres::new(&options.database_url)?.with_lossless_failover(options.lossless_failover);
         for migration in store.migrate().await? {
             tracing::debug!(migration, "Applied a migration");
@@ -87,6 +102,9 @@ impl Server {
         let engine = Engine::start(store.clone(), engine_options).await?;
         let (tokens, keeping_tokens) = Tokens::new(store);
         engine.spawn(keeping_tokens);
+        if let Some(reloading) = reloading {
+            engine.spawn(reloading);
+        }
         let homes = Homes::new(Home { engine: engine.clone(), tokens }, !options.no_auth);
 
         let reflection = || {
@@ -107,13 +125,13 @@ impl Server {
             .layer(origins.cors())
             .merge(probes::metrics(homes, options.metrics))
             .with_state(());
-        Ok(Self { listener, engine, front: Arc::new(Front { gate, origins, open_services, web }) })
+        Ok(Self { listener, engine, tls, front: Arc::new(Front { gate, origins, open_services, web }) })
     }
 
     /// Serves until `stop`, then drains for a bounded time.
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let closing = CancellationToken::new();
-        let serving = connections::serve(self.listener, self.front, closing.clone());
+        let serving = connections::serve(self.listener, self.tls, self.front, closing.clone());
         let deadline = async {
             stop.await;
             tracing::info!("Draining");

@@ -54,8 +54,10 @@ impl Origins {
     /// A browser adds no token by itself, so a server that asks for one has nothing to check.
     pub fn check(&self, request: &Request, is_grpc: bool) -> Result<(), Refusal> {
         let origin = request.headers().get(ORIGIN);
-        // Browsers put an origin on every POST, so a gRPC call without one is from a program.
-        if self.asks_for_tokens || (is_grpc && origin.is_none() && request.method() == Method::POST) {
+        // A browser names the host in every request, and its origin in every POST.
+        let has_host = request.uri().authority().is_some() || request.headers().contains_key(HOST);
+        let is_program = origin.is_none() && (!has_host || (is_grpc && request.method() == Method::POST));
+        if self.asks_for_tokens || is_program {
             return Ok(());
         }
         let header = || Authority::try_from(request.headers().get(HOST)?.as_bytes()).ok();

@@ -5,6 +5,8 @@ pub mod refusal;
 #[cfg(feature = "server")]
 pub mod service;
 pub mod time;
+#[cfg(any(feature = "client", feature = "server"))]
+pub mod tls;
 pub mod trace;
 mod words;
 

@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod access_table;
 mod apply;
 mod at_most_once;
 mod crashes;
@@ -14,6 +15,7 @@ mod dev;
 mod doctor;
 mod harness_checks;
 mod intent;
+mod json_api;
 mod operators;
 mod presence;
 mod query_plans;
@@ -21,7 +23,13 @@ mod records;
 mod refusals;
 mod replicas;
 mod restores;
+mod secrets;
 mod signals;
+mod tls;
+mod token_limits;
+mod token_workers;
+mod tokens;
+mod web_pages;
 mod worker_check;
 mod worker_exec;
 mod worker_start;

@@ -11,7 +11,7 @@ use serde_json::ser::Formatter;
 use tonic::Status;
 
 use super::frames::{MESSAGE, frame};
-use crate::model::{Refusal, json};
+use crate::model::{Refusal, json, limits};
 
 #[derive(Clone, Copy)]
 pub enum Codec {
@@ -57,15 +57,18 @@ pub fn from_json(kind: MessageDescriptor, text: &[u8]) -> Result<DynamicMessage,
     let mut reader = serde_json::Deserializer::from_slice(if text.is_empty() { b"{}" } else { text });
     let message = DynamicMessage::deserialize(kind.clone(), &mut reader);
     message.and_then(|message| reader.end().map(|()| message)).map_err(|error| {
-        let cause = json::storable_text(without_value(error.to_string()), 300);
+        let cause = json::storable_text(reworded(error.to_string()), 300);
         let message =
             format!("The JSON is not a {}: {cause}. It stored and sent nothing. Correct it.", kind.name());
         Refusal::invalid("UNDECODABLE_REQUEST", message)
     })
 }
 
-/// serde quotes a value of the wrong type, which may be params that were sent as a string, secrets and all.
-fn without_value(cause: String) -> String {
+fn reworded(cause: String) -> String {
+    if cause.contains("recursion limit") {
+        return format!("it is nested past the limit of {} levels", limits::NESTING);
+    }
+    // serde quotes a value of the wrong type, which may be params that were sent as a string, secrets and all.
     match cause.rsplit_once(", expected ") {
         Some((found, expected)) if found.starts_with("invalid ") => format!("expected {expected}"),
         Some(_) | None => cause,

@@ -22,6 +22,7 @@ mod cluster;
 mod collector;
 mod database;
 mod exec_worker;
+mod holder;
 mod janitor;
 mod pooler;
 mod port;
@@ -40,6 +41,7 @@ pub use self::{
     collector::{Collector, export_to},
     database::Database,
     exec_worker::ExecWorker,
+    holder::{Answer, Events, Holder, closed_server, framed, start_closed},
     janitor::scratch,
     pooler::Pooler,
     port::Port,

@@ -40,18 +40,29 @@ pub struct Heard {
 impl ScriptedWorker {
     /// Attaches with the journal `ID-journal`, and serves these devices as online.
     pub async fn attach(server: &Server, id: &str, devices: &[&str]) -> Self {
+        let mut worker = Self::attach_on(server.connection(), Self::hello(id)).await.unwrap();
+        worker.serve(devices).await;
+        worker
+    }
+
+    pub fn hello(id: &str) -> pb::Hello {
         let journal_id = format!("{id}-journal");
-        let hello = pb::Hello { worker_id: id.into(), journal_id, capacity: 100, ..Default::default() };
-        let mut worker = Self::attach_with(&server.url(), hello).await.unwrap();
+        pb::Hello { worker_id: id.into(), journal_id, capacity: 100, ..Default::default() }
+    }
+
+    pub async fn serve(&mut self, devices: &[&str]) {
         let online = |device: &&str| {
             let presence = pb::Presence::Online.into();
             Event::Device(pb::DeviceUpdate { device_id: (*device).into(), presence, ..Default::default() })
         };
-        worker.tell(devices.iter().map(online)).await;
-        worker
+        self.tell(devices.iter().map(online)).await;
     }
 
     pub async fn attach_with(url: &str, hello: pb::Hello) -> Result<Self, Status> {
+        Self::attach_on(client::Server::new(url).unwrap().connection(), hello).await
+    }
+
+    pub async fn attach_on(connection: client::Connection, hello: pb::Hello) -> Result<Self, Status> {
         let (requests, queued) = mpsc::channel(16);
         let heartbeats = IntervalStream::new(tokio::time::interval(Duration::from_millis(250)));
         let outgoing = tokio_stream::once(pb::AttachRequest { hello: Some(hello), ..Default::default() })
@@ -62,7 +73,7 @@ impl ScriptedWorker {
                     .merge(heartbeats.map(|_| Some(pb::AttachRequest::default())))
                     .map_while(|request| request),
             );
-        let mut service = WorkerServiceClient::new(client::Server::new(url).unwrap().connection());
+        let mut service = WorkerServiceClient::new(connection);
         let mut responses = within("the stream to open", service.attach(outgoing)).await?.into_inner();
         let first = within("the welcome", responses.message()).await?.unwrap();
         let welcome = first.welcome.unwrap();
