@@ -33,6 +33,9 @@ pub mod postgres;
 pub mod api;
 
 #[cfg(feature = "server")]
+pub mod console;
+
+#[cfg(feature = "server")]
 pub mod server;
 
 #[cfg(feature = "cli")]

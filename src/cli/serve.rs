@@ -46,6 +46,15 @@ pub struct Pages {
     /// Lets web pages from this origin call the JSON API, such as https://app.example.com.
     #[arg(long, env = "ACTONCE_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
     pub allow_origin: Vec<Origin>,
+    /// Where the console links to for a command's trace, such as https://jaeger.example.com/trace/{trace_id}.
+    #[arg(long, env = "ACTONCE_TRACE_URL", value_name = "URL", value_parser = trace_url)]
+    pub trace_url: Option<String>,
+}
+
+fn trace_url(text: &str) -> Result<String, &'static str> {
+    let is_web = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme));
+    let is_usable = is_web && text.contains("{trace_id}");
+    is_usable.then(|| text.into()).ok_or("Give an http or https URL with {trace_id} in it.")
 }
 
 impl Args {
@@ -65,6 +74,7 @@ impl Args {
             metrics: Some(telemetry::install_metrics()?),
             no_auth: self.no_auth,
             allowed_origins: self.pages.allow_origin,
+            trace_url: self.pages.trace_url,
         };
         let server = tokio::select! {
             started = Server::start(listener, options) => started?,

@@ -10,6 +10,7 @@ mod review;
 mod settings;
 mod store;
 mod tail;
+mod tally;
 mod ticket;
 mod upkeep;
 mod within;
@@ -30,6 +31,7 @@ pub use devices::{DeviceChanges, DeviceReader};
 pub use outcomes::{Event, Events, OutcomeReader, Start};
 pub use review::{Compensation, Resolution, Resolved, ResolvedPage};
 pub use store::*;
+pub use tally::{Tallies, Tally};
 pub use within::{EventReader, Within};
 pub use workers::{Attachment, Outgoing};
 
@@ -66,6 +68,7 @@ struct Inner {
     options: Options,
     clock: Clock,
     metrics: Metrics,
+    tallies: Shared<Tallies>,
     fleets: Shared<BTreeMap<Fleet, Handle>>,
     streams: Shared<BTreeSet<StreamId>>,
     caller_room: Arc<Semaphore>,
@@ -93,6 +96,7 @@ impl Engine {
             options,
             clock: Clock::default(),
             metrics: Metrics::new(),
+            tallies: Shared::default(),
             fleets: Shared::default(),
             streams: Shared::default(),
             caller_room: Arc::new(Semaphore::new(CALLER_ROOM)),

@@ -16,6 +16,11 @@ impl Timestamp {
     /// The start of the year 9999, later than any deadline.
     pub const NEVER: Self = Self(253_370_764_800_000_000);
 
+    /// The start of the stretch of this length that holds it, counting from 1970.
+    pub fn floor(self, length: Duration) -> Self {
+        Self(self.0 - self.0.rem_euclid(micros(length)))
+    }
+
     /// The time from `earlier` to this one, or zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())

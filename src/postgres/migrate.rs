@@ -14,8 +14,14 @@ macro_rules! migrations {
     };
 }
 
-const MIGRATIONS: &[(&str, &str)] =
-    &migrations!["0001_tables", "0002_views", "0003_write_path", "0004_upkeep", "0005_tokens",];
+const MIGRATIONS: &[(&str, &str)] = &migrations![
+    "0001_tables",
+    "0002_views",
+    "0003_write_path",
+    "0004_upkeep",
+    "0005_tokens",
+    "0007_console",
+];
 
 const OLDEST_POSTGRES: u32 = 15;
 

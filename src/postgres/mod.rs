@@ -2,6 +2,7 @@
 
 mod call;
 pub mod connection;
+mod console;
 mod doctor;
 mod list;
 mod migrate;

@@ -19,6 +19,7 @@ use self::{front::Front, origins::Origins};
 use crate::{
     api::{Gate, Home, Homes, json_routes},
     auth::Tokens,
+    console,
     engine::{self, Engine, Replica, StoreError},
     postgres::{MigrateError, Postgres, connection::InvalidUrl},
     wire::{
@@ -45,6 +46,8 @@ pub struct Options {
     pub allowed_origins: Vec<Origin>,
     /// With an authority, clients need a certificate from it.
     pub tls: Option<TlsFiles>,
+    /// Where the console links to for a trace, with `{trace_id}` in it.
+    pub trace_url: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,11 +103,18 @@ impl Server {
         let engine_options = engine::Options { replica, history_retention: options.history_retention };
         let store = Arc::new(store);
         let engine = Engine::start(store.clone(), engine_options).await?;
-        let (tokens, keeping_tokens) = Tokens::new(store);
+        let (tokens, keeping_tokens) = Tokens::new(store.clone());
         engine.spawn(keeping_tokens);
         if let Some(reloading) = reloading {
             engine.spawn(reloading);
         }
+        let console = console::router(console::Parts {
+            engine: engine.clone(),
+            tokens: tokens.clone(),
+            store,
+            asks_for_tokens: !options.no_auth,
+            trace_url: options.trace_url,
+        });
         let homes = Homes::new(Home { engine: engine.clone(), tokens }, !options.no_auth);
 
         let reflection = || {
@@ -124,6 +134,7 @@ impl Server {
         let web = json_routes(&gate)
             .layer(origins.cors())
             .merge(probes::metrics(homes, options.metrics))
+            .merge(console)
             .with_state(());
         Ok(Self { listener, engine, tls, front: Arc::new(Front { gate, origins, open_services, web }) })
     }

@@ -56,6 +56,7 @@ impl Args {
             metrics,
             no_auth: true,
             allowed_origins: self.pages.allow_origin,
+            trace_url: self.pages.trace_url,
             ..Default::default()
         };
         let server = server::Server::start(listener, options).await?;

@@ -28,6 +28,8 @@ impl Writer {
 
         let changed = stored.iter().filter(|each| each.decision.device_changed);
         self.tail.devices_changed(Some(&changed.map(|each| each.share.device.clone()).collect::<Vec<_>>()));
+        let commands = stored.iter().flat_map(|each| each.view.commands.values()).map(Box::as_ref);
+        self.engine.tallies.count(&self.fleet, self.engine.clock.now(), commands);
         for each in stored {
             self.keep(each, &written);
         }

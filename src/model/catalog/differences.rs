@@ -13,7 +13,7 @@ type Keys = BTreeMap<String, String>;
 /// Schemas and descriptions can be long, and a reply lists up to a thousand changes.
 const SHOWN_BYTES: usize = 200;
 
-pub(super) fn of_type(old: &CommandType, new: &CommandType) -> Vec<String> {
+pub fn of_type(old: &CommandType, new: &CommandType) -> Vec<String> {
     between("", &type_keys(old), &type_keys(new))
 }
 
@@ -46,7 +46,7 @@ fn between(prefix: &str, old: &Keys, new: &Keys) -> Vec<String> {
 
 // These take their values apart in full, so that a new field cannot be left out of the comparison.
 
-fn type_keys(kind: &CommandType) -> Keys {
+pub fn type_keys(kind: &CommandType) -> Keys {
     let CommandType {
         revision: _,
         policy,
@@ -98,7 +98,7 @@ fn type_keys(kind: &CommandType) -> Keys {
     keys
 }
 
-fn override_keys(Override { device, labels, type_name, set }: &Override) -> Keys {
+pub fn override_keys(Override { device, labels, type_name, set }: &Override) -> Keys {
     let mut keys = keys([("match.device", text(device.as_ref())), ("match.type", text(type_name.as_ref()))]);
     keys.extend(label_keys("match.labels", labels));
     keys.extend(adjustment_keys(set));

@@ -1,6 +1,6 @@
 //! A fleet's command types and the overrides that adjust them by device.
 
-mod differences;
+pub mod differences;
 mod file;
 mod overrides;
 mod plan;
