@@ -199,48 +199,18 @@ description = ${quoted}
 lane = ${quoted}
 params_schema.properties.${quoted} = { title = ${quoted}, description = ${quoted}, enum = [${quoted}] }
 [devices.${quoted}]
-labels.kind = ${quoted}
-[routines.${quoted}]
-description = ${quoted}
-steps = [{ device = ${quoted}, type = ${quoted} }]
-[schedules.${quoted}]
-cron = "0 0 1 1 *"
-timezone = "UTC"
-routine = ${quoted}`;
+labels.kind = ${quoted}`;
   await rig.call("FleetService/ApplyCatalog", { toml: catalog });
   await rig.startWorker(text, [text], { presence: "online", state: { [text]: text } });
   rig.endWith(`cat <<'END' >&2\n${text}\nEND\nexit 1`);
   const names = { commandId: text, deviceId: text, type: text, correlationId: text, intentKey: text };
   await rig.send({ ...names, params: { [text]: text }, labels: { [text]: text } });
-  await rig.call("AutomationService/StartRun", { runId: text, routine: text, wait: "60s" });
-  await rig.call("AutomationService/StartRollout", {
-    rolloutId: text,
-    plan: { type: text, labels: { kind: text } },
-  });
   await rig.call("FleetService/Pause", { scope: { deviceId: text }, note: text });
 
   const page = await rig.signIn(operator, "/", { viewport: { width: 360, height: 740 } });
   const id = encodeURIComponent(text);
-  const lists = [
-    "/",
-    "/commands",
-    "/review",
-    "/devices",
-    "/workers",
-    "/pauses",
-    "/catalog",
-    "/runs",
-    "/schedules",
-    "/rollouts",
-  ];
-  const details = [
-    "/command?id=",
-    "/device?id=",
-    "/type?name=",
-    "/run?id=",
-    "/schedule?name=",
-    "/rollout?id=",
-  ];
+  const lists = ["/", "/commands", "/review", "/devices", "/workers", "/pauses", "/catalog"];
+  const details = ["/command?id=", "/device?id=", "/type?name="];
   for (const path of [
     ...lists,
     ...[...details, "/commands?device=", "/search?q=x"].map((start) => start + id),

@@ -14,6 +14,7 @@ const READERS: &str = "viewer caller operator admin";
 const SENDERS: &str = "caller operator admin";
 const INSPECTORS: &str = "viewer operator admin";
 const OPERATORS: &str = "operator admin";
+const EVERYONE: &str = "nobody viewer caller worker operator admin";
 
 /// Who may call each RPC, and a request that is aimed at the things in `furnish`.
 fn rpcs() -> Vec<(&'static str, &'static str, Value)> {
@@ -53,7 +54,38 @@ fn rpcs() -> Vec<(&'static str, &'static str, Value)> {
 }
 
 /// Each other route as the source declares it, a request to it, and who gets an answer.
-const ROUTES: &[(&str, &str, &str)] = &[("/metrics", "GET /metrics", INSPECTORS)];
+const ROUTES: &[(&str, &str, &str)] = &[
+    ("/metrics", "GET /metrics", INSPECTORS),
+    ("/", "GET /", INSPECTORS),
+    ("/commands", "GET /commands", READERS),
+    ("/commands.csv", "GET /commands.csv", READERS),
+    ("/command", "GET /command?id=u", READERS),
+    ("/review", "GET /review", READERS),
+    ("/devices", "GET /devices", READERS),
+    ("/devices", "GET /devices?presence=unknown", READERS),
+    ("/device", "GET /device?id=d", READERS),
+    ("/workers", "GET /workers", INSPECTORS),
+    ("/pauses", "GET /pauses", INSPECTORS),
+    ("/catalog", "GET /catalog", INSPECTORS),
+    ("/type", "GET /type?name=t", INSPECTORS),
+    ("/search", "GET /search?q=nothing", READERS),
+    ("/remote-token", "POST /remote-token?device=d", SENDERS),
+    ("/rule", "POST /rule command=3:u&ruling=acted&note=n", OPERATORS),
+    ("/cancel", "POST /cancel id=c", SENDERS),
+    ("/pause", "POST /pause scope=fleet", OPERATORS),
+    ("/resume", "POST /resume scope=device&name=d", OPERATORS),
+    ("/login", "GET /login", EVERYONE),
+    // It sends everyone to the login.
+    ("/logout", "POST /logout", ""),
+    ("/actonce.js", "GET /actonce.js", EVERYONE),
+    ("/actonce.d.ts", "GET /actonce.d.ts", EVERYONE),
+    ("/console.js", "GET /console.js", EVERYONE),
+    ("/live.js", "GET /live.js", EVERYONE),
+    ("/remote.js", "GET /remote.js", EVERYONE),
+    ("/console.css", "GET /console.css", EVERYONE),
+    ("/pages.css", "GET /pages.css", EVERYONE),
+    ("/icon.svg", "GET /icon.svg", EVERYONE),
+];
 
 /// The default fleet's things. Whatever shows one of them shows the word `private`.
 async fn furnish(admin: &Holder) {
@@ -111,7 +143,9 @@ async fn over_grpc(holder: &Holder, path: &str) -> Result<(), Status> {
 
 async fn visit(holder: &Holder, request: &str) -> Answer {
     let (method, path) = request.split_once(' ').unwrap();
-    let mut reply = holder.request(method.parse::<Method>().unwrap(), path).send().await.unwrap();
+    let (path, form) = path.split_once(' ').unwrap_or((path, ""));
+    let mut reply =
+        holder.request(method.parse::<Method>().unwrap(), path).body(form.to_owned()).send().await.unwrap();
     let (status, mut text) = (reply.status().as_u16(), String::new());
     let is_endless = reply.headers().get("content-type").is_some_and(|kind| kind == "text/event-stream");
     while let Some(chunk) = within(request, reply.chunk()).await.unwrap() {
@@ -138,7 +172,7 @@ fn declared_routes(path: &Path, found: &mut BTreeSet<String>) {
 fn every_rpc_and_route_is_in_the_table() {
     let listed: BTreeSet<_> = rpcs().into_iter().map(|(name, ..)| name.to_owned()).collect();
     assert_eq!(contract().into_iter().map(|(name, _)| name).collect::<BTreeSet<_>>(), listed);
-    let mut declared = BTreeSet::new();
+    let mut declared: BTreeSet<_> = actonce::console::paths().into_iter().map(String::from).collect();
     for module in ["api", "console", "server"] {
         declared_routes(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module), &mut declared);
     }

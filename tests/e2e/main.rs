@@ -7,6 +7,7 @@ mod harness;
 mod access_table;
 mod apply;
 mod at_most_once;
+mod console;
 mod crashes;
 mod database_faults;
 mod database_urls;

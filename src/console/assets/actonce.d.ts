@@ -69,7 +69,6 @@ export type Press = {
     endedAt?: number;
 };
 export declare class Button {
-    #private;
     /** @param {Options} options */
     constructor(options: Options);
     /** Whether the last press has no known outcome. If so, `press` looks it up and sends nothing. */
