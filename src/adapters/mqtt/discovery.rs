@@ -36,10 +36,10 @@ impl Discovery {
         };
         let found = items.try_iter().into_iter().flatten().filter_map(|item| {
             let scope = scope.with([message, &[("item", item)]].concat());
-            let name = self
-                .name
-                .find_text(&scope)
-                .filter(|_| self.when.as_ref().is_none_or(|it| it.holds(&scope)))?;
+            if self.when.as_ref().is_some_and(|when| !when.holds(&scope)) {
+                return None;
+            }
+            let name = self.name.find_text(&scope)?;
             let id = DeviceId::parse(&utf8_percent_encode(&name, CONTROLS).to_string())
                 .inspect_err(|cause| tracing::warn!(%cause, "A discovered device is left out."))
                 .ok()?;

@@ -11,7 +11,9 @@ use super::{Message, Publication, Version, settings::Target};
 
 /// Zigbee2MQTT's list of devices takes a few megabytes in a large network.
 const LARGEST_INCOMING: usize = 16 * 1024 * 1024;
-const KEEP_ALIVE_SECONDS: u16 = 30;
+/// Long, since we send nothing while a large replay of retained messages comes in. Our own pings find a
+/// dead link much sooner.
+const KEEP_ALIVE_SECONDS: u16 = 300;
 /// The most that some hosted brokers take in one packet.
 pub(super) const FILTERS_PER_PACKET: usize = 8;
 
