@@ -3,7 +3,6 @@
 use std::{error::Error, fs};
 
 use actonce::postgres::connection::pool;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use crate::harness::*;
 
@@ -11,24 +10,6 @@ const ENCRYPTED: &str = "SELECT ssl::text FROM pg_stat_ssl WHERE pid = pg_backen
 
 async fn ask(url: &str, query: &str) -> Result<String, Box<dyn Error>> {
     Ok(within("a connection", pool(url, 1)?.get()).await?.query_typed(query, &[]).await?[0].get(0))
-}
-
-fn named(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params
-}
-
-fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
-    let mut params = named(name);
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
-}
-
-/// A certificate and its key.
-fn issue(name: &str, authority: &CertifiedIssuer<KeyPair>) -> (String, String) {
-    let key = KeyPair::generate().unwrap();
-    (named(name).signed_by(&key, authority).unwrap().pem(), key.serialize_pem())
 }
 
 /// Each row is a user, a host name, parameters, and whether the link is encrypted if it is made.

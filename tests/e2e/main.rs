@@ -33,4 +33,6 @@ mod tokens;
 mod web_pages;
 mod worker_check;
 mod worker_exec;
+mod worker_http;
+mod worker_mqtt;
 mod worker_start;

@@ -18,12 +18,14 @@
 #![allow(dead_code, unused_imports, reason = "each test file uses its own part")]
 
 mod calls;
+mod certificates;
 mod cluster;
 mod collector;
 mod database;
 mod exec_worker;
 mod holder;
 mod janitor;
+mod mosquitto;
 mod pooler;
 mod port;
 mod process;
@@ -31,18 +33,21 @@ mod proxy;
 mod scripted_worker;
 mod sdk_worker;
 mod server;
+pub mod stock;
 mod wait;
 
 pub use actonce::wire::pb;
 
 pub use self::{
     calls::{LONG_WAIT, OutcomeStream, reasons, refused, with_ttl},
+    certificates::{authority, issue},
     cluster::Cluster,
     collector::{Collector, export_to},
     database::Database,
     exec_worker::ExecWorker,
     holder::{Answer, Events, Holder, closed_server, framed, start_closed},
     janitor::scratch,
+    mosquitto::{Mosquitto, MqttClient},
     pooler::Pooler,
     port::Port,
     process::{Output, Process, actonce, program, run},
