@@ -17,6 +17,7 @@ mod doctor;
 mod harness_checks;
 mod intent;
 mod json_api;
+mod manual;
 mod operators;
 mod presence;
 mod query_plans;

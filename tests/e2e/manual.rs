@@ -8,8 +8,12 @@ async fn every_rule_names_tests_that_exist() {
     search.current_dir(env!("CARGO_MANIFEST_DIR"));
     let tests = run(search).await.exits(0).stdout;
     let (_, rules) = include_str!("../../docs/guarantees.md").split_once("## Rules").unwrap();
-    let named = rules.lines().filter(|line| line.starts_with("| **")).flat_map(|rule| rule.rsplit('|').nth(1).unwrap().split(','));
-    let missing: Vec<_> = named.filter(|name| !tests.contains(&format!("fn {}(", name.trim_matches([' ', '`'])))).collect();
+    let named = rules
+        .lines()
+        .filter(|line| line.starts_with("| **"))
+        .flat_map(|rule| rule.rsplit('|').nth(1).unwrap().split(','));
+    let missing: Vec<_> =
+        named.filter(|name| !tests.contains(&format!("fn {}(", name.trim_matches([' ', '`'])))).collect();
     assert!(missing.is_empty(), "{missing:#?}");
 }
 

@@ -95,7 +95,7 @@ impl Server {
     /// The text of `/metrics`.
     pub async fn scrape(&self) -> String {
         let (mut socket, mut reply) = (TcpStream::connect(self.address()).await.unwrap(), String::new());
-        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").await.unwrap();
         within("the metrics", socket.read_to_string(&mut reply)).await.unwrap();
         reply.split_once("\r\n\r\n").unwrap().1.into()
     }
