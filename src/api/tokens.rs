@@ -7,7 +7,7 @@ use tonic::{Request, Response};
 
 use super::{Homes, Reply, open};
 use crate::{
-    auth::{Grant, Issued, Permission, Principal, Quota, Role, Token},
+    auth::{Grant, Issued, Permission, Principal, Quota, Role, Token, Tokens},
     model::{Actor, Bounds, Code, Patterns, Reach, Refusal, limits},
     wire::{
         pb::{self, token_service_server::TokenService},
@@ -24,16 +24,16 @@ const TOKENS_PER_PAGE: usize = 10;
 pub struct TokenApi<T>(pub T);
 
 pub trait Keeps: Send + Sync + 'static {
-    fn tokens_of(&self, caller: &Principal) -> &crate::auth::Tokens;
+    fn tokens_of(&self, caller: &Principal) -> &Tokens;
 }
 
 impl Keeps for Homes {
-    fn tokens_of(&self, caller: &Principal) -> &crate::auth::Tokens {
+    fn tokens_of(&self, caller: &Principal) -> &Tokens {
         &self.of(&caller.fleet).tokens
     }
 }
 
-impl Keeps for crate::auth::Tokens {
+impl Keeps for Tokens {
     fn tokens_of(&self, _: &Principal) -> &Self {
         self
     }

@@ -15,7 +15,7 @@ use super::{Api, Home, Replies, Reply, open};
 use crate::{
     auth::{Permission, Principal},
     engine::{Attachment, Outgoing},
-    model::{Code, Refusal, limits},
+    model::{Code, Refusal, WorkerEvent, limits},
     wire::{
         pb::{self, worker_service_server::WorkerService},
         service::attach,
@@ -46,7 +46,8 @@ pub fn attach_stream(
 ) -> Replies<pb::AttachResponse> {
     let (responses, receiver) = mpsc::channel(4);
     tokio::spawn(async move {
-        let mut session = Session { home, responses, saved_events: 0, sent_at: Instant::now() };
+        let mut session =
+            Session { home, responses, saved_events: 0, sent_at: Instant::now(), has_warned: false };
         let ended = tokio::select! {
             biased;
             refusal = caller.ended() => Err(refusal.into()),
@@ -64,6 +65,7 @@ struct Session {
     responses: mpsc::Sender<Result<pb::AttachResponse, Status>>,
     saved_events: u64,
     sent_at: Instant,
+    has_warned: bool,
 }
 
 fn silent() -> Status {
@@ -93,7 +95,7 @@ impl Session {
         let welcome = Some(pb::Welcome { heartbeat_interval, journal_rewound: attachment.is_none() });
         self.send(pb::AttachResponse { welcome, clock, ..Default::default() }).await?;
         let Some(mut attachment) = attachment else { return Ok(()) };
-        pass_in(first, &mut attachment).await;
+        self.pass_in(caller, first, &mut attachment).await;
 
         let mut heard_at = Instant::now();
         loop {
@@ -105,7 +107,7 @@ impl Session {
                     if let clock @ Some(_) = self.sample(&request) {
                         self.send(pb::AttachResponse { clock, ..Default::default() }).await?;
                     }
-                    pass_in(request, &mut attachment).await;
+                    self.pass_in(caller, request, &mut attachment).await;
                     heard_at = Instant::now();
                 }
                 () = sleep_until((self.sent_at + HEARTBEAT / 2).min(heard_at + SILENCE)) => {
@@ -155,15 +157,23 @@ impl Session {
         self.sent_at = Instant::now();
         Ok(())
     }
-}
 
-async fn pass_in(request: pb::AttachRequest, attachment: &mut Attachment) {
-    let count = request.events.len();
-    if count > 0 {
-        let events = request.events.into_iter().filter_map(attach::event).collect();
-        attachment.push(events, count, request.journal_position).await;
-    }
-    if request.draining {
-        attachment.drain();
+    async fn pass_in(&mut self, caller: &Principal, request: pb::AttachRequest, attachment: &mut Attachment) {
+        let count = request.events.len();
+        if count > 0 {
+            let events: Vec<_> = request.events.into_iter().filter_map(attach::event).collect();
+            let mut devices =
+                events.iter().map(|(WorkerEvent::Device(id, _) | WorkerEvent::Report(id, _))| id);
+            if !self.has_warned
+                && let Some(device_id) = devices.find(|id| !caller.reach.admits_device_id(id))
+            {
+                self.has_warned = true;
+                tracing::warn!(fleet = %caller.fleet, token = %caller.actor, %device_id, "A worker's device is outside its token's limits");
+            }
+            attachment.push(events, count, request.journal_position).await;
+        }
+        if request.draining {
+            attachment.drain();
+        }
     }
 }

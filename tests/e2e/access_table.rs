@@ -157,14 +157,20 @@ async fn visit(holder: &Holder, request: &str) -> Answer {
     Answer { status, text }
 }
 
+/// The JSON bridge and the console compute theirs, which the test gets from the contract and `console::paths`.
 fn declared_routes(path: &Path, found: &mut BTreeSet<String>) {
     if let Ok(entries) = fs::read_dir(path) {
         return entries.for_each(|entry| declared_routes(&entry.unwrap().path(), found));
     }
     let source = fs::read_to_string(path).unwrap_or_default();
     for call in [".route(", ".route_service(", ".nest(", ".nest_service("] {
-        let literals = source.split(call).skip(1).filter_map(|rest| rest.trim_start().strip_prefix('"'));
-        found.extend(literals.map(|literal| literal.split('"').next().unwrap().to_owned()));
+        for arguments in source.split(call).skip(1) {
+            match arguments.trim_start().strip_prefix('"') {
+                Some(literal) => _ = found.insert(literal.split('"').next().unwrap().to_owned()),
+                None if path.ends_with("api/connect/mod.rs") || path.ends_with("console/mod.rs") => {}
+                None => panic!("{path:?} computes its routes. Have this function add them to `found`."),
+            }
+        }
     }
 }
 

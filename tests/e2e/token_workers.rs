@@ -42,12 +42,13 @@ async fn a_workers_id_and_journal_stay_with_its_token_until_that_is_revoked() {
 
 #[tokio::test]
 async fn a_worker_gets_no_device_command_or_type_outside_its_limits() {
-    let (_database, _server, admin) = start_closed(CATALOG).await;
+    let (_database, server, admin) = start_closed(CATALOG).await;
     let limits = json!({ "limits": { "deviceIds": ["door-*"], "types": ["door.*"] } });
     let types = "types.'door.lock'.side_effect = 'action'\ntypes.'valve.open'.side_effect = 'none'".into();
     let hello = pb::Hello { types, ..ScriptedWorker::hello("w") };
     let mut worker = attach(&admin.create("doors", "worker", limits).await, hello).await.unwrap();
     worker.serve(&["lamp-1", "valve-1", "door-1", "door-2"]).await;
+    assert!(server.stderr().contains("outside its token's limits"));
 
     let devices = admin.call("DeviceService/ListDevices", json!({})).await;
     assert_eq!(devices.each("devices", "deviceId"), ["door-1", "door-2", "lamp-1"]);
