@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use tokio::sync::mpsc;
 
-use super::{Devices, Handler, Journal, Link, devices::LateOutcome, run};
+use super::{Devices, Handler, Journal, Link, devices::News, run};
 use crate::{
     model::WorkerId,
     wire::{self, pb},
@@ -16,7 +16,7 @@ pub struct Worker<J, L> {
     pub(super) journal: J,
     pub(super) link: L,
     pub(super) devices: Devices,
-    pub(super) late_outcomes: mpsc::Receiver<LateOutcome>,
+    pub(super) late_news: mpsc::Receiver<News>,
     pub(super) probe_interval: Option<Duration>,
     pub(super) drain_timeout: Duration,
 }
@@ -37,13 +37,13 @@ pub enum WorkerError {
 impl<J: Journal, L: Link> Worker<J, L> {
     /// Each running worker needs an ID and a journal of its own, and keeps both across restarts.
     pub fn new(id: WorkerId, journal: J, link: L) -> Self {
-        let (devices, late_outcomes) = Devices::new();
+        let (devices, late_news) = Devices::new();
         Self {
             hello: pb::Hello { worker_id: id.to_string(), capacity: 1024, ..Default::default() },
             journal,
             link,
             devices,
-            late_outcomes,
+            late_news,
             probe_interval: None,
             drain_timeout: Duration::from_secs(25),
         }

@@ -33,6 +33,8 @@ pub struct Attempt {
     pub fence: Fence,
     /// How long its record must be kept, on the database's clock.
     pub keep_until: Timestamp,
+    /// What [`super::Handler::device_journal`] said when this attempt began.
+    pub device_journal: Option<JournalId>,
     pub(super) journal_id: JournalId,
 }
 
@@ -44,6 +46,7 @@ impl Attempt {
             lane: Lane::trusted(&attempt.lane),
             fence: Fence(attempt.fence),
             keep_until: attempt.keep_until.and_then(wire::time::timestamp).unwrap_or(Timestamp::NEVER),
+            device_journal: None,
             journal_id: JournalId::trusted(&attempt.journal_id),
         })
     }
@@ -89,6 +92,7 @@ pub(super) struct Signals {
 pub(super) struct Notes {
     pub progress: Option<f32>,
     pub message: String,
+    pub device_time: Option<Timestamp>,
     pub observed: Object,
     pub probe: bool,
 }
@@ -120,6 +124,11 @@ impl Execution {
         notes.progress = reports::progress(fraction);
         notes.message = message;
         self.heartbeat();
+    }
+
+    /// The device's clock, for the next progress report or heartbeat.
+    pub fn device_time(&self, time: Timestamp) {
+        lock(&self.signals.notes).device_time = Some(time);
     }
 
     /// Says that the action is still going on.

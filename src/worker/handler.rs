@@ -1,6 +1,7 @@
 //! The part of a worker that touches devices.
 
 use super::{Attempt, Execution, Outcome, Update};
+use crate::model::{CommandId, DeviceId, Fence, JournalId};
 
 /// Any `Fn(Execution) -> impl Future<Output = Outcome>` is a handler.
 pub trait Handler: Send + Sync + 'static {
@@ -20,6 +21,17 @@ pub trait Handler: Send + Sync + 'static {
     fn recall(&self, _attempt: &Attempt) -> impl Future<Output = Option<Outcome>> + Send {
         async { None }
     }
+
+    /// The ID of a device's own journal, from memory. It is saved along with "begun", and comes back as
+    /// [`Attempt::device_journal`], by which a device that has been wiped since knows not to vouch.
+    /// This must neither block nor panic.
+    fn device_journal(&self, _device: &DeviceId) -> Option<JournalId> {
+        None
+    }
+
+    /// The worker has taken charge of this attempt's outcome, so the device need not keep it. It may be
+    /// called again for the same attempt, and must neither block nor panic.
+    fn recorded(&self, _device: &DeviceId, _command: &CommandId, _fence: Fence) {}
 }
 
 impl<F, Acting> Handler for F

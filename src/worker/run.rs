@@ -54,9 +54,9 @@ pub(super) async fn run<J: Journal, L: Link>(
     handler: impl Handler,
     shutdown: impl Future,
 ) -> Result<(), WorkerError> {
-    let Worker { hello, journal, link, devices, late_outcomes, probe_interval, drain_timeout } = worker;
+    let Worker { hello, journal, link, devices, late_news, probe_interval, drain_timeout } = worker;
     let (clock, now) = (link.clock(), Instant::now());
-    let attempts = Attempts::new(journal, handler, devices.clone(), late_outcomes, clock.clone())
+    let attempts = Attempts::new(journal, handler, devices.clone(), late_news, clock.clone())
         .map_err(WorkerError::Journal)?;
     let mut session = Session {
         hello,

@@ -18,6 +18,7 @@ mod harness_checks;
 mod intent;
 mod json_api;
 mod manual;
+mod native;
 mod operators;
 mod presence;
 mod query_plans;

@@ -4,6 +4,7 @@ pub mod broker;
 mod discovery;
 mod gateway;
 mod hearing;
+pub mod native;
 mod replies;
 mod roster;
 mod routes;

@@ -5,6 +5,7 @@ mod config;
 mod exec;
 mod http;
 mod mqtt;
+mod native;
 mod options;
 mod tls;
 

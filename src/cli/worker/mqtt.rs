@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::{
     config::{ConfigOptions, preset_names},
+    native,
     options::{self, Options},
     tls::TlsOptions,
 };
@@ -22,7 +23,7 @@ use crate::{
 const CAPACITY: u32 = 4096;
 
 #[derive(clap::Args)]
-#[command(after_help = preset_names(PRESETS))]
+#[command(after_help = preset_names(&[PRESETS, &[(native::PRESET, "")]].concat()))]
 pub struct Args {
     #[command(flatten)]
     options: Options,
@@ -61,6 +62,9 @@ impl Args {
             password: self.password,
             tls: self.tls.into(),
         };
+        if self.config.preset.as_deref() == Some(native::PRESET) {
+            return native::serve(self.options, CAPACITY, settings, self.config.source(self.devices)?).await;
+        }
         let gateway = Gateway::new(self.config.source(self.devices)?, settings)?;
         let (worker, handler, connection) = gateway.start(self.options.worker(CAPACITY)?);
         tokio::select! {

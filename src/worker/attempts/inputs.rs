@@ -70,7 +70,9 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             Input::Deliver(order) => self.deliver(&record, order),
             Input::Query(attempt) | Input::Cancel(attempt) => match self.witness().query(&record, &attempt) {
                 Verdict::Answer(answer) if answer.status() == pb::ReportStatus::Unknown => {
-                    self.recall(attempt, answer);
+                    let run = record.run.as_ref().filter(|run| run.fence == attempt.fence);
+                    let device_journal = run.and_then(|run| run.device_journal.clone());
+                    self.recall(Attempt { device_journal, ..attempt }, answer);
                 }
                 verdict => self.carry_out(&record, &attempt, verdict),
             },
@@ -78,7 +80,8 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
         }
     }
 
-    fn deliver(&mut self, record: &Record, order: Box<Order>) {
+    fn deliver(&mut self, record: &Record, mut order: Box<Order>) {
+        order.attempt.device_journal = self.supervisor.handler.device_journal(&order.attempt.device_id);
         let attempt = order.attempt.clone();
         let not_sent = |finding| Verdict::bar(finding, ReportStatus::NotSent);
         let verdict = if let Some(verdict) = self.witness().delivery(record, &attempt, &order.delivery) {

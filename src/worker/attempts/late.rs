@@ -4,14 +4,14 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 
-use super::{Attempts, Conclusion, rules};
+use super::{Attempts, Conclusion, Input, rules};
 use crate::{
     model::Fence,
     model::Secrets,
     wire::pb,
     worker::{
         Attempt, Handler, Journal,
-        devices::LateOutcome,
+        devices::News,
         journal::{Key, Record},
         reports,
     },
@@ -29,9 +29,15 @@ pub struct Late {
     asked: Option<(Attempt, pb::Report)>,
 }
 
-impl From<LateOutcome> for Late {
-    fn from(LateOutcome { key, fence, outcome }: LateOutcome) -> Self {
-        Self { key, fence, report: reports::of_outcome(outcome, &Secrets::default()), asked: None }
+impl From<News> for Input {
+    fn from(news: News) -> Self {
+        match news {
+            News::Outcome { key, fence, outcome } => {
+                let report = reports::of_outcome(outcome, &Secrets::default());
+                Self::Late(Box::new(Late { key, fence, report, asked: None }))
+            }
+            News::Reachable(attempt) => Self::Query(attempt),
+        }
     }
 }
 
@@ -74,6 +80,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
                         && (run.is_unknown() || (replied && run.outcome.as_ref().is_some_and(handed_off)))
                 });
                 if !improves {
+                    self.supervisor.handler.recorded(&key.device, &key.command, fence);
                     // The server knows a repeat from a contradiction, and keeps the latter.
                     return self.answer(&key, fence, report);
                 }

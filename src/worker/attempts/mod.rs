@@ -26,7 +26,7 @@ use self::{
 use super::{
     Attempt, Clock, Devices, Handler, Journal, Map,
     clock::Sample,
-    devices::LateOutcome,
+    devices::News,
     journal::{Key, Record, Run},
     outbox::{Outbox, Outgoing},
     probes::Probes,
@@ -62,7 +62,7 @@ pub(super) struct Attempts<J, H> {
     handlers: JoinSet<Ended>,
     recalls: JoinSet<Late>,
     notices: mpsc::Receiver<Notice>,
-    late_outcomes: mpsc::Receiver<LateOutcome>,
+    late_news: mpsc::Receiver<News>,
     /// The worker can wait no longer, and begins nothing more.
     stopping: bool,
 }
@@ -118,7 +118,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
         journal: J,
         handler: H,
         devices: Devices,
-        late_outcomes: mpsc::Receiver<LateOutcome>,
+        late_news: mpsc::Receiver<News>,
         clock: Clock,
     ) -> io::Result<Self> {
         let fences = journal.lane_fences()?;
@@ -143,7 +143,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             handlers: JoinSet::new(),
             recalls: JoinSet::new(),
             notices,
-            late_outcomes,
+            late_news,
             stopping: false,
         })
     }
@@ -178,9 +178,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             }
             Some(notice) = self.notices.recv() => self.notice(notice),
             Some(Ok(late)) = self.recalls.join_next() => self.take(Input::Late(Box::new(late))),
-            Some(late) = self.late_outcomes.recv(), if self.outbox.waiting() < CROWD => {
-                self.take(Input::Late(Box::new(late.into())));
-            }
+            Some(news) = self.late_news.recv(), if self.outbox.waiting() < CROWD => self.take(news.into()),
             () = self.probes.advance() => {}
         }
     }

@@ -130,7 +130,12 @@ pub fn begun(record: &Record, attempt: &Attempt, fingerprint: &[u8]) -> Record {
         // A copy, or the record would keep the whole response's buffer alive.
         fingerprint: bytes::Bytes::copy_from_slice(fingerprint),
         begun: attempt.fence,
-        run: Some(Run { fence: attempt.fence, follows_unknown: record.run.is_some(), outcome: None }),
+        run: Some(Run {
+            fence: attempt.fence,
+            follows_unknown: record.run.is_some(),
+            device_journal: attempt.device_journal.clone(),
+            outcome: None,
+        }),
         ..touched(record, attempt)
     }
 }

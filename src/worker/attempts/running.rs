@@ -139,6 +139,9 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
         let busy = self.busy.remove(key).unwrap_or_default();
         let (report, on_disk) = if durable {
             self.unsaved.insert(key.clone(), record.clone());
+            if record.run.as_ref().is_some_and(|run| !run.is_unknown()) {
+                self.supervisor.handler.recorded(&key.device, &key.command, fence);
+            }
             let report = match &record.bar {
                 Some(bar) => self.witness().vouched(report, &bar.journal),
                 None => report,

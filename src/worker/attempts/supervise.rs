@@ -130,11 +130,16 @@ impl<H: Handler> Supervisor<H> {
         let progress = async {
             loop {
                 signals.progressed.notified().await;
-                let (progress, message) = {
+                let report = {
                     let notes = lock(&signals.notes);
-                    (notes.progress, reports::message(notes.message.clone(), secrets))
+                    pb::Report {
+                        progress: notes.progress,
+                        message: reports::message(notes.message.clone(), secrets),
+                        device_time: reports::device_time(notes.device_time),
+                        ..reports::plain(ReportStatus::Executing)
+                    }
                 };
-                tell(pb::Report { progress, message, ..reports::plain(ReportStatus::Executing) }).await;
+                tell(report).await;
                 sleep(PROGRESS_GAP).await;
             }
         };

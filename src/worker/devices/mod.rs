@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc};
 
 pub(super) use self::table::Table;
-use super::{Outcome, journal::Key, lock};
+use super::{Attempt, Outcome, journal::Key, lock};
 use crate::model::{CommandId, DeviceId, Fence, Presence, Timestamp, json::Object};
 
-/// Late outcomes that may wait for the worker. When it is full, `settle` waits.
-const LATE_OUTCOMES: usize = 256;
+/// News that may wait for the worker. When it is full, `settle` waits.
+const LATE_NEWS: usize = 256;
 
 /// Cheap to clone. Updates are merged per device until the server can take them, so they never
 /// block and never pile up.
@@ -21,18 +21,23 @@ pub struct Devices(Arc<Shared>);
 struct Shared {
     table: Mutex<Table>,
     changed: Notify,
-    late: mpsc::Sender<LateOutcome>,
+    late: mpsc::Sender<News>,
 }
 
-pub(super) struct LateOutcome {
-    pub key: Key,
-    pub fence: Fence,
-    pub outcome: Outcome,
+/// Word about an attempt whose handler has returned.
+pub(super) enum News {
+    Outcome {
+        key: Key,
+        fence: Fence,
+        outcome: Outcome,
+    },
+    /// Its device can be asked about it now.
+    Reachable(Attempt),
 }
 
 impl Devices {
-    pub(super) fn new() -> (Self, mpsc::Receiver<LateOutcome>) {
-        let (late, received) = mpsc::channel(LATE_OUTCOMES);
+    pub(super) fn new() -> (Self, mpsc::Receiver<News>) {
+        let (late, received) = mpsc::channel(LATE_NEWS);
         (Self(Arc::new(Shared { table: Mutex::default(), changed: Notify::new(), late })), received)
     }
 
@@ -59,7 +64,12 @@ impl Devices {
     /// The command's params are gone by now, so sensitive ones are not masked.
     pub async fn settle(&self, device: DeviceId, command: CommandId, fence: Fence, outcome: Outcome) {
         // This fails only once the worker has stopped, and the server will ask its successor.
-        let _ = self.0.late.send(LateOutcome { key: Key { device, command }, fence, outcome }).await;
+        let _ = self.0.late.send(News::Outcome { key: Key { device, command }, fence, outcome }).await;
+    }
+
+    /// Has an attempt recalled now, as when its device is back, rather than at the server's next query.
+    pub async fn ask_again(&self, attempt: Attempt) {
+        let _ = self.0.late.send(News::Reachable(attempt)).await;
     }
 
     pub(super) fn table(&self) -> MutexGuard<'_, Table> {

@@ -16,16 +16,19 @@ const RUN: u8 = 2;
 const FOLLOWS_UNKNOWN: u8 = 4;
 const OUTCOME: u8 = 8;
 const BAR: u8 = 16;
+const DEVICE_JOURNAL: u8 = 32;
 
 pub fn encode(record: &Record, out: &mut Vec<u8>) {
     let run = record.run.as_ref();
     let outcome = run.and_then(|run| run.outcome.as_ref());
+    let device_journal = run.and_then(|run| run.device_journal.as_ref());
     let flags = [
         (SAVED, record.saved),
         (RUN, run.is_some()),
         (FOLLOWS_UNKNOWN, run.is_some_and(|run| run.follows_unknown)),
         (OUTCOME, outcome.is_some()),
         (BAR, record.bar.is_some()),
+        (DEVICE_JOURNAL, device_journal.is_some()),
     ];
     out.push(flags.into_iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum());
     put(record.key.device.as_bytes(), out);
@@ -36,6 +39,9 @@ pub fn encode(record: &Record, out: &mut Vec<u8>) {
     out.extend(record.begun.0.to_le_bytes());
     if let Some(run) = run {
         out.extend(run.fence.0.to_le_bytes());
+    }
+    if let Some(journal) = device_journal {
+        put(journal.as_bytes(), out);
     }
     if let Some(outcome) = outcome {
         put_report(outcome, out);
@@ -84,8 +90,10 @@ impl<'a> Reader<'a> {
         };
         if has(RUN) {
             let fence = Fence(self.number()?);
+            let device_journal =
+                has(DEVICE_JOURNAL).then(|| self.text()).transpose()?.map(JournalId::trusted);
             let outcome = has(OUTCOME).then(|| self.report()).transpose()?;
-            record.run = Some(Run { fence, follows_unknown: has(FOLLOWS_UNKNOWN), outcome });
+            record.run = Some(Run { fence, follows_unknown: has(FOLLOWS_UNKNOWN), device_journal, outcome });
         }
         if has(BAR) {
             let (fence, journal) = (Fence(self.number()?), JournalId::trusted(self.text()?));

@@ -44,6 +44,8 @@ pub(in crate::worker) struct Run {
     pub fence: Fence,
     /// An earlier attempt began too, and its fate is unknown.
     pub follows_unknown: bool,
+    /// The device's own journal at the time, if it has one.
+    pub device_journal: Option<JournalId>,
     pub outcome: Option<Arc<pb::Report>>,
 }
 

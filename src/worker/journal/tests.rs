@@ -32,7 +32,12 @@ fn record(number: u64, bytes: usize, saved: bool) -> Arc<Record> {
         lane: Lane::trusted("main"),
         fingerprint: "print".into(),
         begun: Fence(number),
-        run: Some(Run { fence: Fence(number), follows_unknown: true, outcome: Some(report.clone()) }),
+        run: Some(Run {
+            fence: Fence(number),
+            follows_unknown: true,
+            device_journal: Some(JournalId::trusted("flash")),
+            outcome: Some(report.clone()),
+        }),
         bar: Some(Bar { fence: Fence(1), journal: JournalId::trusted("j"), report }),
     })
 }

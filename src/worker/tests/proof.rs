@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::rig::*;
 use crate::{
-    model::Fence,
+    model::{CommandId, DeviceId, Fence, JournalId},
     worker::{Attempt, Cause, Execution, Handler, Outcome, Setback, Succeeded},
 };
 
@@ -170,5 +170,56 @@ async fn a_device_with_its_own_records_settles_an_unknown() {
     let mut peer = rig.attach().await;
     for replayed in [(1, Success), (2, NotSent), (3, Success)] {
         assert_eq!(peer.ended().await, replayed);
+    }
+}
+
+/// Loses every answer, and vouches only for what was sent to its present journal.
+struct Flashed {
+    journal: &'static str,
+    attempts: tokio::sync::mpsc::UnboundedSender<Attempt>,
+    recorded: tokio::sync::mpsc::UnboundedSender<Fence>,
+}
+
+impl Handler for Flashed {
+    async fn execute(&self, execution: Execution) -> Outcome {
+        self.attempts.send(execution.attempt).unwrap();
+        Err(std::io::Error::other("The answer was lost.").into())
+    }
+
+    async fn recall(&self, attempt: &Attempt) -> Option<Outcome> {
+        let vouches = attempt.device_journal.as_deref() == Some(self.journal);
+        vouches.then(|| Err(Setback::NotSent(Cause::new("BARRED", "").replied())))
+    }
+
+    fn device_journal(&self, _: &DeviceId) -> Option<JournalId> {
+        self.journal.parse().ok()
+    }
+
+    fn recorded(&self, _: &DeviceId, _: &CommandId, fence: Fence) {
+        self.recorded.send(fence).unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_devices_journal_is_remembered_across_a_crash_and_released_only_by_an_outcome() {
+    for (journal, status) in [("first", NotSent), ("wiped", Unknown)] {
+        let (released, mut attempts) = tokio::sync::mpsc::unbounded_channel();
+        let (recorded, mut fences) = tokio::sync::mpsc::unbounded_channel();
+        let device = |journal| Flashed { journal, attempts: released.clone(), recorded: recorded.clone() };
+        let mut rig = Rig::start(device("first"));
+        let mut peer = rig.attach().await;
+        for (command, fence) in [("a", 1), ("b", 2)] {
+            assert_eq!(peer.ask(Deliver(peer.delivery(command, fence))).await.status(), Unknown);
+        }
+
+        let mut rig = Rig::start_in(rig.crash().await, device(journal));
+        let mut peer = rig.attach().await;
+        assert_eq!((peer.ended().await, peer.ended().await), ((1, Unknown), (2, Unknown)));
+        rig.devices.ask_again(attempts.recv().await.unwrap()).await;
+        assert_eq!(peer.ended().await, (1, status));
+
+        let Attempt { device_id, command_id, fence, .. } = attempts.recv().await.unwrap();
+        rig.devices.settle(device_id, command_id, fence, Ok(Succeeded::replied())).await;
+        assert_eq!(fences.recv().await, Some(Fence(2)));
     }
 }

@@ -25,6 +25,8 @@ pub enum Move {
     Acknowledge(bool),
     /// Ends the connection, and treats the next one like this.
     Reconnect(Reception),
+    /// Whether to go on setting deadlines by the hello that a device gave last.
+    KeepHello(bool),
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -47,15 +49,17 @@ pub struct Seen {
     pub ready: u32,
     pub device: String,
     pub journal: String,
-    /// The journal's position in the latest hello, and the highest ever heard.
-    pub greeted_position: u64,
-    pub position: u64,
+    /// The journal's position in the latest hello, and the highest ever heard. A device has none.
+    pub greeted_position: Option<u64>,
+    pub position: Option<u64>,
     pub heartbeats: u32,
     pub draining: bool,
     /// Those since the rule began.
     pub reports: Vec<pb::Report>,
     /// Something that it said which the protocol does not allow.
     pub fault: Option<String>,
+    /// Why our own side cannot work.
+    pub failure: Option<String>,
 }
 
 impl Seen {

@@ -100,6 +100,7 @@ impl Server {
                 self.say(pb::AttachResponse { instructions: instructions.collect(), ..Default::default() });
             }
             Move::Acknowledge(acknowledging) => self.acknowledging = acknowledging,
+            Move::KeepHello(_) => {}
             Move::Reconnect(reception) => {
                 self.next_reception = reception;
                 self.end(Status::unavailable("The check broke the stream. Attach again."));
@@ -145,7 +146,7 @@ impl Server {
         }
         self.side.seen.send_modify(|seen| {
             seen.heartbeats += u32::from(welcome.is_none());
-            seen.position = seen.position.max(request.journal_position);
+            seen.position = seen.position.max(Some(request.journal_position));
             seen.draining |= request.draining;
             for event in request.events.into_iter().filter_map(|event| event.event).filter(|_| listening) {
                 match event {
@@ -172,7 +173,7 @@ impl Server {
         let reception = *stream.reception.insert(std::mem::take(&mut self.next_reception));
         self.side.seen.send_modify(|seen| {
             seen.greetings += 1;
-            (seen.journal, seen.greeted_position) = (hello.journal.to_string(), hello.journal_position);
+            (seen.journal, seen.greeted_position) = (hello.journal.to_string(), Some(hello.journal_position));
         });
         let brisk = matches!(reception, Reception::Brisk | Reception::Mute);
         Ok(Some(pb::Welcome {

@@ -26,7 +26,10 @@ pub async fn reconnect(trial: &mut Trial) -> Step {
     let before = trial.seen(|seen| seen.position);
     trial.completed("a new command").await?;
     let (journal, position) = trial.seen(|seen| (seen.journal.clone(), seen.position));
-    require(position > before, "Its journal_position did not grow when it saved an outcome.")?;
+    require(
+        position.is_none() || position > before,
+        "Its journal_position did not grow when it saved an outcome.",
+    )?;
 
     let command = trial.running().await?;
     trial.reconnect(Reception::Usual).await?;
@@ -35,7 +38,7 @@ pub async fn reconnect(trial: &mut Trial) -> Step {
     trial.ask(&command, Command::delivery, what, &[Succeeded]).await.map(drop)
 }
 
-pub fn same_journal(trial: &Trial, journal: &str, position: u64) -> Step {
+pub fn same_journal(trial: &Trial, journal: &str, position: Option<u64>) -> Step {
     require(trial.seen(|seen| seen.journal == journal), "It came back with another journal ID.")?;
     let kept_up = trial.seen(|seen| seen.greeted_position >= position);
     require(kept_up, "It came back with a lower journal_position than it had already sent.")

@@ -7,7 +7,7 @@ use super::{Step, Stop, Trial};
 use crate::{
     cli::worker::check::{
         launch::Launched,
-        peer::{Move, Reception},
+        peer::{Move, Reception, Seen},
     },
     model::format_duration,
 };
@@ -15,8 +15,14 @@ use crate::{
 impl Trial {
     /// Waits for its first word. A person who starts it by hand may take any time.
     pub async fn meet(&mut self) -> anyhow::Result<()> {
+        self.first_word().await?;
+        self.seen(|seen| seen.failure.clone()).map_or(Ok(()), |failure| bail!(failure))
+    }
+
+    async fn first_word(&mut self) -> anyhow::Result<()> {
         let mut changes = self.peer.seen.subscribe();
-        let met = async { drop(changes.wait_for(|seen| seen.greetings > 0 || seen.fault.is_some()).await) };
+        let is_met = |seen: &Seen| seen.greetings > 0 || seen.fault.is_some() || seen.failure.is_some();
+        let met = async { drop(changes.wait_for(is_met).await) };
         let Some(launched) = &mut self.launched else {
             met.await;
             return Ok(());

@@ -76,6 +76,7 @@ impl Trial {
         self.peer.seen.send_modify(|seen| seen.reports.clear());
         let mut ended = test(self).await;
         self.peer.make(Move::Acknowledge(true)).await;
+        self.peer.make(Move::KeepHello(false)).await;
         if ended.is_ok() && !self.allowances.is_empty() {
             // Whatever it has started in secret is in the file once a later command is.
             ended = self.completed("a new command afterwards").await.map(drop);
@@ -113,6 +114,9 @@ impl Trial {
     pub async fn wait<T>(&self, owed: &str, mut find: impl FnMut(&Seen) -> Option<T>) -> Step<T> {
         let (mut changes, end) = (self.peer.seen.subscribe(), Instant::now() + self.patience);
         while Instant::now() < end {
+            if let Some(failure) = self.seen(|seen| seen.failure.clone()) {
+                return Err(Stop::Failed(anyhow!(failure)));
+            }
             if let Some(fault) = self.seen(|seen| seen.fault.clone()) {
                 self.peer.seen.send_modify(|seen| seen.fault = None);
                 return Err(Stop::Broken(format!("It sent something that cannot be accepted: {fault}")));
@@ -155,6 +159,10 @@ impl Trial {
         let is_it = |report: &pb::Report| command.is_subject_of(report) && report.status() == status;
         let owed = "send again an outcome that was never acknowledged";
         self.wait(owed, |seen| seen.reports[self.unread..].iter().any(is_it).then_some(())).await
+    }
+
+    pub fn has_reported(&self, command: &Command) -> bool {
+        self.seen(|seen| seen.reports[self.unread..].iter().any(|report| command.is_subject_of(report)))
     }
 
     /// Sends one instruction about an attempt, and waits for its last word.
