@@ -23,6 +23,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_millis(25);
 /// Counting rests this many times as long as it took.
 const REST: u32 = 19;
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// How a device is shown. Asleep and delayed are kinds of online or unknown that an operator tells apart.
 #[derive(
@@ -118,9 +119,10 @@ impl Console {
         if is_due {
             let (console, fleet) = (self.clone(), fleet.clone());
             self.engine.spawn(async move {
-                let counts = Some(console.count(&fleet).await.map(Arc::new));
+                let counts = console.count(&fleet).await.map(Arc::new);
                 // A count that sat out an outage says nothing of what counting costs.
-                let rest = (began.elapsed() * REST).min(Duration::from_secs(30));
+                let rest = if counts.is_ok() { (began.elapsed() * REST).min(LONGEST_REST) } else { PATIENCE };
+                let counts = Some(counts);
                 latest.send_replace(Latest {
                     counts,
                     is_counting: false,

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::{
     engine::{Engine, Store, StoreError, StoreResult, Tallies, Tally},
-    model::{Fleet, Page, Serving, Timestamp, TypeName, catalog::CommandType},
+    model::{Fleet, Labels, Page, Serving, Timestamp, TypeName, catalog::CommandType},
 };
 
 const SAVING: Duration = Duration::from_secs(1);
@@ -49,6 +49,8 @@ pub trait ConsoleStore: Store {
     /// A bounded part of the log's end, newest first.
     async fn last_pages(&self, fleet: &Fleet) -> StoreResult<Vec<Page>>;
     async fn device_groups(&self, fleet: &Fleet) -> StoreResult<Vec<DeviceGroup>>;
+    /// The IDs of the devices that have these labels, one to a line.
+    async fn labelled(&self, fleet: &Fleet, labels: &Labels) -> StoreResult<String>;
     /// The commonest reasons in the review queue, with their counts.
     async fn review_reasons(&self, fleet: &Fleet) -> StoreResult<Vec<(String, i64)>>;
     /// Newest first.

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     console::{ConsoleStore, DeviceGroup, Revision, Window},
     engine::{StoreResult, Tally},
-    model::{Fleet, Page, Timestamp, TypeName},
+    model::{Fleet, Labels, Page, Timestamp, TypeName, json},
 };
 
 #[async_trait]
@@ -40,6 +40,12 @@ impl ConsoleStore for Postgres {
         rows.iter()
             .map(|row| Ok(DeviceGroup { servings: record::parse(row.get(0))?, ids: row.get(1) }))
             .collect()
+    }
+
+    async fn labelled(&self, fleet: &Fleet, labels: &Labels) -> StoreResult<String> {
+        let sql = "select coalesce(string_agg(device_id, chr(10)), '') from actonce.devices \
+                   where fleet = $1 and labels @> $2::jsonb";
+        Ok(self.call_one(Call::Scan, sql, &[&fleet.as_str(), &json::to_text(labels)]).await?.get(0))
     }
 
     async fn review_reasons(&self, fleet: &Fleet) -> StoreResult<Vec<(String, i64)>> {

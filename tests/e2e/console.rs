@@ -58,6 +58,18 @@ async fn the_overview_counts_each_command_once_across_replicas() {
 }
 
 #[tokio::test]
+async fn a_flood_of_waiting_commands_does_not_hide_the_latest_outcome() {
+    let (_database, server) = start(CATALOG).await;
+    server.submit(spec("the-latest", "door-1", "door.unlock")).await.unwrap();
+    let viewer = Holder::nobody(&server);
+    post(&viewer, "/cancel", "id=the-latest").await;
+    let commands = (0..1000).map(|number| spec(&format!("waits-{number}"), "door-1", "door.unlock"));
+    let request = pb::SubmitCommandsRequest { commands: commands.collect(), wait: None };
+    server.commands().submit_commands(request).await.unwrap();
+    assert_eq!(get(&viewer, "/").await.text.matches("?id=the-latest").count(), 1);
+}
+
+#[tokio::test]
 async fn paging_through_devices_by_presence_and_label_lists_each_once() {
     let label = |number: u32| format!("devices.d{number:03}.labels.even = '{}'\n", number.is_multiple_of(2));
     let (_database, server) = start(&(0..400).map(label).collect::<String>()).await;

@@ -151,7 +151,7 @@ fn greet(url: &str, folder: &Path, database_url: &str, with_demo: bool) -> anyho
     let steps = if with_demo { demo::STEPS } else { &own_types };
     let steps: String = steps.iter().map(|step| format!("  {program} {step}\n")).collect();
     output::say(format_args!(
-        "Listening on {url}\nData: {}\nSQL: psql '{database_url}'\n\nTry these in another terminal:\n\n\
+        "Listening on {url}\nConsole: {url}/\nData: {}\nSQL: psql '{database_url}'\n\nTry these in another terminal:\n\n\
          {export}{steps}\nCtrl-C stops it, and keeps the data.",
         folder.display()
     ))

@@ -1,6 +1,6 @@
 //! The list of devices, and one device.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 use strum::VariantArray;
@@ -50,6 +50,11 @@ pub async fn matching(
     let is_candidate =
         |id: &&str| *id > after.as_str() && id.contains(part) && visit.who.reach.admits_device_id(id);
     let mut candidates: Vec<_> = counts.device_ids(look).filter(is_candidate).collect();
+    if !filter.labels.is_empty() {
+        let labelled = visit.console.store.labelled(&visit.who.fleet, &filter.labels).await?;
+        let labelled: HashSet<_> = labelled.split('\n').collect();
+        candidates.retain(|id| labelled.contains(id));
+    }
     let (mut rest, mut size, mut views) = (&mut candidates[..], ROWS + 1, Vec::new());
     while !rest.is_empty() && views.len() <= ROWS {
         size = size.min(rest.len());
