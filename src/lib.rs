@@ -27,6 +27,9 @@ pub mod machine;
 pub mod engine;
 
 #[cfg(feature = "server")]
+pub mod automation;
+
+#[cfg(feature = "server")]
 pub mod postgres;
 
 #[cfg(feature = "server")]

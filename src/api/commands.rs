@@ -1,5 +1,7 @@
 //! `CommandService`.
 
+use std::time::Duration;
+
 use futures_util::stream;
 use tonic::{Request, Response, metadata::MetadataMap};
 use tracing::{Span, field::Empty};
@@ -7,7 +9,7 @@ use tracing::{Span, field::Empty};
 use super::{Api, Replies, Reply, open};
 use crate::{
     auth::{Permission, Principal},
-    engine::{Compensation, Listing, Resolution, Start, Submitted},
+    engine::{Commands, Compensation, Listing, Resolution, Start, Submitted},
     machine::CancelRequest,
     model::{CorrelationId, Refusal, Submission, limits},
     wire::{
@@ -176,6 +178,11 @@ impl CommandService for Api {
             actor: caller.actor.clone(),
             note: request::note(request.note)?,
         };
+        // Closing one of these unseen would silence a step or a slot that is yet to come.
+        if let Err(reserved) = request::check_not_reserved(&cancel.id) {
+            let engine = &self.homes.of(&caller.fleet).engine;
+            engine.get(&caller.fleet, &cancel.id, Duration::ZERO).await?.ok_or(reserved)?;
+        }
         let cancelled = self.homes.within(&caller).cancel(cancel).await?;
         Ok(Response::new(pb::CancelCommandResponse {
             cancellation: cancelled.cancellation.into(),

@@ -21,9 +21,13 @@ impl FleetService for Api {
         request: Request<pb::ApplyCatalogRequest>,
     ) -> Reply<pb::ApplyCatalogResponse> {
         let (caller, request) = open(request, Permission::Administer)?;
-        Ok(Response::new(fleet::plan(
-            self.homes.of(&caller.fleet).engine.apply(&caller.fleet, &request.toml, request.dry_run).await?,
-        )))
+        let home = self.homes.of(&caller.fleet);
+        let plan = home.engine.apply(&caller.fleet, &request.toml, request.dry_run).await?;
+        if !request.dry_run && plan.changes.iter().any(|change| change.kind == "schedule") {
+            // The catalog is stored, and if this fails a scheduler does it a moment later.
+            let _ = home.automation.notice_catalog(&caller.fleet).await;
+        }
+        Ok(Response::new(fleet::plan(plan)))
     }
 
     async fn list_workers(&self, request: Request<pb::ListWorkersRequest>) -> Reply<pb::ListWorkersResponse> {

@@ -4,6 +4,7 @@ use http::{HeaderMap, header::AUTHORIZATION};
 
 use crate::{
     auth::{self, Principal, Tokens},
+    automation::Automation,
     engine::{Engine, Within},
     model::{Code, Refusal},
 };
@@ -12,6 +13,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Home {
     pub engine: Engine,
+    pub automation: Automation,
     pub tokens: Tokens,
 }
 

@@ -1,5 +1,6 @@
 //! The gRPC services. They check and convert, and leave every decision to the engine.
 
+mod automation;
 mod commands;
 mod connect;
 mod devices;
@@ -26,9 +27,9 @@ use crate::{
     auth::{Permission, Principal, invalid_token},
     model::{Refusal, limits},
     wire::pb::{
-        command_service_server::CommandServiceServer, device_service_server::DeviceServiceServer,
-        fleet_service_server::FleetServiceServer, token_service_server::TokenServiceServer,
-        worker_service_server::WorkerServiceServer,
+        automation_service_server::AutomationServiceServer, command_service_server::CommandServiceServer,
+        device_service_server::DeviceServiceServer, fleet_service_server::FleetServiceServer,
+        token_service_server::TokenServiceServer, worker_service_server::WorkerServiceServer,
     },
 };
 
@@ -45,6 +46,7 @@ fn services(homes: &Homes) -> Routes {
     Routes::default()
         .add_service(CommandServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(WorkerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(AutomationServiceServer::new(api.clone()))
         .add_service(FleetServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(DeviceServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(TokenServiceServer::new(TokenApi(homes.clone())))

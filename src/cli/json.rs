@@ -64,6 +64,9 @@ fn object(message: &DynamicMessage) -> anyhow::Result<Value> {
             let time = time.and_then(|time| jiff::Timestamp::from_microsecond(time.0).ok());
             Ok(time.map(|time| format!("{time:.6}")).into())
         }
+        "google.protobuf.Duration" => {
+            Ok(wire::time::duration(message.transcode_to()?).map(crate::model::format_duration).into())
+        }
         _ => descriptor
             .fields()
             .map(|field| {

@@ -1,6 +1,7 @@
 //! The subcommands of the `actonce` binary.
 
 mod apply;
+mod automation;
 mod bench;
 mod cancel;
 mod database;
@@ -60,6 +61,14 @@ enum Action {
     Cancel(cancel::Args),
     /// Records a person's ruling on commands that need review.
     Resolve(resolve::Args),
+    /// Runs a routine, and waits for its end.
+    Run(automation::run::Args),
+    /// Lists the runs of routines, and shows, cancels or resumes one.
+    Runs(automation::runs::Args),
+    /// Shows schedules with their next slots and history, and pauses, resumes or triggers one.
+    Schedules(automation::schedules::Args),
+    /// Sends one command to every device that has some labels.
+    Rollout(automation::rollout::Args),
     /// Shows devices, and keeps their labels.
     Devices(devices::Args),
     /// Runs a ready-made worker.
@@ -97,6 +106,10 @@ impl Action {
             Self::Watch(args) => args.run().await,
             Self::Cancel(args) => args.run().await,
             Self::Resolve(args) => args.run().await,
+            Self::Run(args) => args.run().await,
+            Self::Runs(args) => args.run().await,
+            Self::Schedules(args) => args.run().await,
+            Self::Rollout(args) => args.run().await,
             Self::Devices(args) => args.run().await,
             Self::Worker(args) => args.run().await,
             Self::Workers(args) => args.run().await,

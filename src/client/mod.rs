@@ -13,6 +13,7 @@
 //! # }
 //! ```
 
+mod automation;
 mod batch;
 mod command;
 mod doubt;
@@ -28,6 +29,7 @@ mod transport;
 
 use std::time::Duration;
 
+pub use automation::Automation;
 pub use command::Command;
 pub use error::{Error, SendError};
 pub use outcomes::{Outcomes, Start};

@@ -15,7 +15,7 @@ use crate::{
 /// The longest that one call is held. Proxies commonly cut a call that is silent for a minute.
 const HOLD: Duration = Duration::from_secs(25);
 /// A draining server answers a wait at once, and is not asked again sooner than this.
-const LEAST_BETWEEN_WAITS: Duration = Duration::from_millis(100);
+pub(super) const LEAST_BETWEEN_WAITS: Duration = Duration::from_millis(100);
 
 /// When waiting ends.
 #[derive(Clone, Copy)]

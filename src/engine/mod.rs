@@ -4,6 +4,7 @@
 mod clock;
 mod commands;
 mod devices;
+mod many;
 mod metrics;
 mod outcomes;
 mod review;
@@ -146,6 +147,15 @@ impl Engine {
         self.0.clock.latest()
     }
 
+    /// Is cancelled once the replica drains.
+    pub fn draining(&self) -> &CancellationToken {
+        &self.0.draining
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
     /// Runs a task until the engine stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.0.tasks.spawn(self.0.stopped.clone().run_until_cancelled_owned(task));
@@ -209,6 +219,7 @@ fn weight(input: &Input) -> usize {
         }
         Input::Update(_, update) => json::object_size(&update.state),
         Input::Cancel(_)
+        | Input::Withdraw(_)
         | Input::Resolve(_)
         | Input::Look(_)
         | Input::Deadline(_)
@@ -229,7 +240,7 @@ fn shutting_down() -> Refusal {
 pub struct Shared<T>(Mutex<T>);
 
 impl<T> Shared<T> {
-    fn lock(&self) -> MutexGuard<'_, T> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

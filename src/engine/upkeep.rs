@@ -64,7 +64,7 @@ impl Engine {
         }
     }
 
-    fn fleets(&self) -> Vec<Fleet> {
+    pub fn fleets(&self) -> Vec<Fleet> {
         self.0.fleets.lock().keys().cloned().collect()
     }
 }

@@ -50,6 +50,13 @@ impl Machine<'_, '_> {
         (Verdict::Cancelled { cancellation, duplicate }, id)
     }
 
+    pub(super) fn withdraw(&mut self, request: &CancelRequest, index: usize) -> (Verdict, Option<CommandId>) {
+        match self.bring(&request.id).map(|tracked| tracked.command.status.state) {
+            Some(State::Created) | None => self.cancel(request, index),
+            Some(_) => (Verdict::Taken, Some(request.id.clone())),
+        }
+    }
+
     /// Stands in for a command that never came, so that it cannot come later.
     fn unseen(&self, id: &CommandId, index: usize) -> Command {
         let now = self.world.now;

@@ -13,6 +13,8 @@ pub enum Input {
     /// Would this submission be taken? Changes nothing.
     Vet(Submission),
     Cancel(CancelRequest),
+    /// A cancellation that leaves a command alone once it has been dispatched.
+    Withdraw(CancelRequest),
     Resolve(ResolveRequest),
     /// Asks for a receipt, with what the command is waiting for.
     Look(CommandId),
@@ -55,6 +57,7 @@ impl Input {
         match self {
             Self::Submit(submission) | Self::Vet(submission) => Some(&submission.spec.id),
             Self::Cancel(CancelRequest { id, .. })
+            | Self::Withdraw(CancelRequest { id, .. })
             | Self::Resolve(ResolveRequest { id, .. })
             | Self::Look(id)
             | Self::Deadline(id) => Some(id),

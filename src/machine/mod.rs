@@ -146,6 +146,7 @@ impl Machine<'_, '_> {
             Input::Submit(submission) => return self.submit(submission, index),
             Input::Vet(submission) => self.vet(submission)?,
             Input::Cancel(request) => return Ok(self.cancel(request, index)),
+            Input::Withdraw(request) => return Ok(self.withdraw(request, index)),
             Input::Resolve(request) => return self.resolve(request),
             Input::Look(id) => return Ok((Verdict::Taken, self.bring(id).map(|_| id.clone()))),
             Input::Report(witness, report) => self.report(witness, report),

@@ -212,6 +212,16 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// Any value that JSON can hold, nested at most `levels` deep.
+    pub fn json_value(self, levels: usize) -> Result<Value, Refusal> {
+        self.stable(self.json()?, levels)
+    }
+
+    /// The text of a time, with or without quotes.
+    pub fn time(self) -> Result<String, Refusal> {
+        self.value.as_datetime().map_or_else(|| self.text().map(str::to_owned), |time| Ok(time.to_string()))
+    }
+
     pub fn json(self) -> Result<Value, Refusal> {
         let not_json = || self.expected("a string, a boolean or a finite number that fits 64 bits");
         match self.value {

@@ -91,6 +91,17 @@ name!(
     "actor"
 );
 
+name!(
+    /// Of a routine's run or a rollout. Chosen by the caller, like a command's.
+    RunId,
+    "The ID"
+);
+name!(
+    /// Of a routine or a schedule.
+    Name,
+    "The name"
+);
+
 impl CommandId {
     /// IDs that the server derives begin with this, and callers cannot submit them.
     pub const RESERVED_PREFIX: &str = "actonce/";

@@ -1,6 +1,8 @@
 //! Plain types that every other module shares. Nothing here does I/O or reads a clock.
 
 #[cfg(feature = "server")]
+pub mod automation;
+#[cfg(feature = "server")]
 pub mod catalog;
 mod command;
 mod device;

@@ -1,6 +1,8 @@
 //! W3C trace context, as it is stored with a command.
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TraceContext {
     pub traceparent: String,
     pub tracestate: String,

@@ -20,6 +20,7 @@ const MIGRATIONS: &[(&str, &str)] = &migrations![
     "0003_write_path",
     "0004_upkeep",
     "0005_tokens",
+    "0006_automation",
     "0007_console",
 ];
 

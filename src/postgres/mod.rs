@@ -1,5 +1,6 @@
 //! The store, on PostgreSQL. Every call is one statement on a pooled connection, with no session state.
 
+mod automation;
 mod call;
 pub mod connection;
 mod console;

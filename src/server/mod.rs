@@ -19,6 +19,7 @@ use self::{front::Front, origins::Origins};
 use crate::{
     api::{Gate, Home, Homes, json_routes},
     auth::Tokens,
+    automation::Automation,
     console,
     engine::{self, Engine, Replica, StoreError},
     postgres::{MigrateError, Postgres, connection::InvalidUrl},
@@ -104,6 +105,7 @@ impl Server {
         let store = Arc::new(store);
         let engine = Engine::start(store.clone(), engine_options).await?;
         let (tokens, keeping_tokens) = Tokens::new(store.clone());
+        let automation = Automation::start(engine.clone(), store.clone());
         engine.spawn(keeping_tokens);
         if let Some(reloading) = reloading {
             engine.spawn(reloading);
@@ -115,7 +117,7 @@ impl Server {
             asks_for_tokens: !options.no_auth,
             trace_url: options.trace_url,
         });
-        let homes = Homes::new(Home { engine: engine.clone(), tokens }, !options.no_auth);
+        let homes = Homes::new(Home { engine: engine.clone(), automation, tokens }, !options.no_auth);
 
         let reflection = || {
             [wire::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, tonic_types::pb::FILE_DESCRIPTOR_SET]

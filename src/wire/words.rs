@@ -2,30 +2,32 @@
 
 use super::pb;
 use crate::model;
+#[cfg(feature = "server")]
+use crate::model::automation;
 
 /// Gives `From<model::X> for pb::X` and for `i32`, and `pb::X::known`.
 macro_rules! twins {
-    ($($name:ident: $($variant:ident)+;)+) => {$(
-        impl From<model::$name> for pb::$name {
-            fn from(word: model::$name) -> Self {
+    ($module:ident, $($name:ident: $($variant:ident)+;)+) => {$(
+        impl From<$module::$name> for pb::$name {
+            fn from(word: $module::$name) -> Self {
                 match word {
-                    $(model::$name::$variant => Self::$variant,)+
+                    $($module::$name::$variant => Self::$variant,)+
                 }
             }
         }
 
-        impl From<model::$name> for i32 {
-            fn from(word: model::$name) -> Self {
+        impl From<$module::$name> for i32 {
+            fn from(word: $module::$name) -> Self {
                 pb::$name::from(word).into()
             }
         }
 
         impl pb::$name {
             /// `None` when it is unspecified, which is also how a newer peer's value reads.
-            pub fn known(self) -> Option<model::$name> {
+            pub fn known(self) -> Option<$module::$name> {
                 match self {
                     Self::Unspecified => None,
-                    $(Self::$variant => Some(model::$name::$variant),)+
+                    $(Self::$variant => Some($module::$name::$variant),)+
                 }
             }
         }
@@ -33,6 +35,7 @@ macro_rules! twins {
 }
 
 twins! {
+    model,
     State: Created Dispatched Accepted Executing Reconciling Succeeded Failed Rejected Expired Cancelled
         Superseded AlreadySatisfied Unknown;
     Effect: None Possible Confirmed;
@@ -42,4 +45,14 @@ twins! {
     Disposition: New Duplicate SameIntent;
     Cancellation: Done Requested TooLate NeverSeen;
     Ruling: Acted DidNotAct Dismissed;
+}
+
+#[cfg(feature = "server")]
+twins! {
+    automation,
+    Verdict: Unsent Live Succeeded DidNotAct FailedAfterActing InDoubt;
+    RunState: Running Compensating Succeeded Stopped Cancelled;
+    RolloutState: Running Paused Halted Finished Cancelled;
+    Steering: Pause Resume Cancel Retry;
+    SlotResult: Fired Missed Skipped Refused;
 }

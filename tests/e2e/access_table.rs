@@ -21,7 +21,25 @@ fn rpcs() -> Vec<(&'static str, &'static str, Value)> {
     let (command, device) = (json!({ "commandId": "c" }), json!({ "deviceId": "d" }));
     let spec = json!({ "commandId": "c", "deviceId": "d", "type": "t" });
     let everything = json!({ "fromBeginning": true, "allTransitions": true });
+    let (run, schedule, rollout) =
+        (json!({ "runId": "r" }), json!({ "name": "s" }), json!({ "rolloutId": "o" }));
+    let plan = json!({ "type": "t", "labels": { "group": "g" } });
     vec![
+        ("AutomationService/StartRun", SENDERS, json!({ "runId": "r2", "routine": "r" })),
+        ("AutomationService/GetRun", READERS, run.clone()),
+        ("AutomationService/ListRuns", READERS, json!({})),
+        ("AutomationService/CancelRun", SENDERS, run.clone()),
+        ("AutomationService/ResumeRun", OPERATORS, run),
+        ("AutomationService/ListSchedules", INSPECTORS, json!({})),
+        ("AutomationService/GetSchedule", INSPECTORS, schedule.clone()),
+        ("AutomationService/PauseSchedule", OPERATORS, schedule.clone()),
+        ("AutomationService/ResumeSchedule", OPERATORS, schedule),
+        ("AutomationService/TriggerSchedule", OPERATORS, json!({ "name": "s", "triggerId": "t" })),
+        ("AutomationService/StartRollout", OPERATORS, json!({ "rolloutId": "o2", "plan": plan })),
+        ("AutomationService/GetRollout", READERS, rollout.clone()),
+        ("AutomationService/ListRollouts", READERS, json!({})),
+        ("AutomationService/ListRolloutTargets", READERS, rollout),
+        ("AutomationService/SteerRollout", OPERATORS, json!({ "rolloutId": "o", "steering": 3 })),
         ("CommandService/SubmitCommand", SENDERS, json!({ "command": spec })),
         ("CommandService/SubmitCommands", SENDERS, json!({ "commands": [spec] })),
         ("CommandService/GetCommand", READERS, command.clone()),
@@ -91,7 +109,10 @@ const ROUTES: &[(&str, &str, &str)] = &[
 async fn furnish(admin: &Holder) {
     let catalog =
         "types.t = { side_effect = 'action', retry = 'never', dispatch_timeout = '5m', ack_timeout = '5m' }
-                   devices.d.labels.owner = 'private'";
+                   devices.d.labels.owner = 'private'
+                   devices.private.labels.group = 'g'
+                   routines.r.steps = [{ device = 'private', type = 't' }]
+                   schedules.s = { at = '2999-01-01T00:00Z', command = { device = 'private', type = 't' } }";
     admin.call("FleetService/ApplyCatalog", json!({ "toml": catalog })).await.ok();
     let mut worker =
         ScriptedWorker::attach_on(admin.connection(), ScriptedWorker::hello("private")).await.unwrap();
@@ -105,6 +126,10 @@ async fn furnish(admin: &Holder) {
     worker.report(&attempt, pb::ReportStatus::Unknown).await;
     admin.call("FleetService/Pause", json!({ "scope": { "deviceId": "d" }, "note": "private" })).await.ok();
     submit("c").await;
+    admin.call("AutomationService/StartRun", json!({ "runId": "r", "routine": "r" })).await.ok();
+    until("the run's step", async || admin.get("actonce/run/r/1").await.status == 200).await;
+    let plan = json!({ "type": "t", "params": { "of": "private" }, "labels": { "group": "g" } });
+    admin.call("AutomationService/StartRollout", json!({ "rolloutId": "o", "plan": plan })).await.ok();
     admin.create("private", "viewer", json!({})).await;
     drop(worker);
     let workers = async || admin.call("FleetService/ListWorkers", json!({})).await.text;
@@ -222,8 +247,8 @@ async fn another_fleet_and_a_token_limited_to_other_devices_see_nothing_and_chan
     let limited = admin.create("limited", "operator", json!({ "limits": { "deviceIds": ["e"] } })).await;
     let everything = async || {
         let mut texts = Vec::new();
-        for (rpc, ..) in rpcs().into_iter().filter(|(rpc, ..)| rpc.contains("/List")) {
-            let mut listing = admin.call(rpc, json!({})).await.ok();
+        for (rpc, _, request) in rpcs().into_iter().filter(|(rpc, ..)| rpc.contains("/List")) {
+            let mut listing = admin.call(rpc, request).await.ok();
             listing.as_object_mut().unwrap().remove("cursor");
             texts.push(listing.to_string());
         }

@@ -171,4 +171,9 @@ async fn the_demo_devices_do_what_the_greeting_says() {
     send("demo-dispenser", "dispenser.pour", "f", json!({})).await.exits(3);
     dev.cli(&["list", "--review"]).await.exits(0).says("demo-dispenser");
     send("demo-tv", "box.key", "g", json!({ "key": "play" })).await.exits(0).says("pressed");
+    dev.cli(&["run", "movie"]).await.exits(0);
+    let rollout =
+        ["rollout", "start", "lamp.set", r#"{"on": true}"#, "--label", "kind=lamp", "--wait", "80s"];
+    dev.cli(&rollout).await.exits(0).says("2 succeeded");
+    dev.cli(&["schedules", "trigger", "lights-out"]).await.exits(0).says("fired");
 }

@@ -30,6 +30,9 @@ pub const STEPS: &[&str] = &[
     "send demo-dispenser dispenser.pour          # twice: one answer is lost",
     "list --review",
     "send demo-tv box.key '{\"key\": \"play\"}'      # it is woken first",
+    "run movie                                   # each step waits for the last",
+    "rollout start lamp.set '{\"on\": true}' --label kind=lamp --wait 30s",
+    "schedules trigger lights-out",
     "watch",
 ];
 
@@ -46,7 +49,9 @@ pub async fn start(url: &str, folder: &Path) -> anyhow::Result<Demo> {
     let journals = folder.join("demo-journals");
     DirBuilder::new().recursive(true).mode(0o700).create(&journals)?;
     let mut demo = Demo { server, journals, stop: CancellationToken::new(), workers: JoinSet::new() };
-    demo.add("demo-lamp", Lamp::default())?;
+    for lamp in ["demo-lamp", "demo-lamp-2", "demo-lamp-3"] {
+        demo.add(lamp, Lamp::default())?;
+    }
     demo.add("demo-door", Door::default())?;
     demo.add("demo-dispenser", Dispenser::default())?;
     demo.add(TV, TvBox::default())?;

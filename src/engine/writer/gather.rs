@@ -65,7 +65,7 @@ struct Claims {
 impl Claims {
     /// A device can lose a race and drop out of the commit, so no other device's answer may rest on its claims.
     fn admit(&mut self, work: &Work) -> bool {
-        if !matches!(work.input, Input::Submit(_) | Input::Cancel(_)) {
+        if !matches!(work.input, Input::Submit(_) | Input::Cancel(_) | Input::Withdraw(_)) {
             return true;
         }
         let claim = || work.device.clone();

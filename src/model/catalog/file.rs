@@ -3,6 +3,8 @@
 use super::{
     Adjustment, DeclaredDevice, Override,
     entry::{Entry, Line, Lines, Table},
+    routine_entry::RoutineEntry,
+    schedule_entry::ScheduleEntry,
     type_entry::TypeEntry,
 };
 use crate::model::{DeviceId, Refusal, Retry, TypeName};
@@ -21,12 +23,14 @@ pub(super) const ADJUSTMENT_KEYS: [&str; 7] = [
     "state_max_age",
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CatalogFile {
     pub(super) types: Vec<TypeEntry>,
     pub(super) devices: Vec<DeviceEntry>,
     /// `None` leaves the stored overrides alone.
     pub(super) overrides: Option<Vec<OverrideEntry>>,
+    pub(super) routines: Vec<RoutineEntry>,
+    pub(super) schedules: Vec<ScheduleEntry>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,13 +51,25 @@ impl CatalogFile {
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         let lines = Lines::of(text);
         let document = lines.parse(text)?;
-        let file = Entry::document(&document, &lines).table(&["types", "devices", "overrides"])?;
+        let file = Entry::document(&document, &lines).table(&[
+            "types",
+            "devices",
+            "overrides",
+            "routines",
+            "schedules",
+        ])?;
         Ok(Self {
             types: file
                 .read("types", |all| all.entries()?.map(TypeEntry::read).collect())?
                 .unwrap_or_default(),
             devices: file.read("devices", |all| all.entries()?.map(device).collect())?.unwrap_or_default(),
             overrides: file.read("overrides", overrides)?,
+            routines: file
+                .read("routines", |all| all.entries()?.map(RoutineEntry::read).collect())?
+                .unwrap_or_default(),
+            schedules: file
+                .read("schedules", |all| all.entries()?.map(ScheduleEntry::read).collect())?
+                .unwrap_or_default(),
         })
     }
 
@@ -62,9 +78,9 @@ impl CatalogFile {
         self.types.retain(|entry| reach.admits_type(&entry.name));
     }
 
-    /// The devices that the file declares.
+    /// The devices that the file declares or sends to.
     pub fn device_ids(&self) -> Vec<DeviceId> {
-        self.devices.iter().map(|device| device.id.clone()).collect()
+        self.devices.iter().map(|device| &device.id).chain(self.automated_devices()).cloned().collect()
     }
 }
 

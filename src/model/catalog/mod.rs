@@ -1,9 +1,14 @@
-//! A fleet's command types and the overrides that adjust them by device.
+//! A fleet's command types, the overrides that adjust them by device, and its routines and schedules.
 
+mod automation_plan;
 pub mod differences;
 mod file;
 mod overrides;
 mod plan;
+mod routine;
+mod routine_entry;
+mod schedule;
+mod schedule_entry;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -16,16 +21,22 @@ use serde::{Deserialize, Serialize};
 pub use file::CatalogFile;
 pub use overrides::*;
 pub use plan::{Change, Plan};
+pub use routine::{Call, Routine, Step};
+pub use schedule::{Calendar, Overlap, Schedule, Task, Timing};
 pub use schema::*;
 pub use type_entry::check_type;
 
-use super::{DeviceId, Labels, Policy, TypeName, entry, json::Object};
+use super::{DeviceId, Labels, Name, Policy, TypeName, entry, json::Object};
 
 /// The stored catalog. Declared devices are kept with the other devices, not here.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalog {
     pub types: BTreeMap<TypeName, Arc<CommandType>>,
     pub overrides: Vec<Override>,
+    #[serde(default)]
+    pub routines: BTreeMap<Name, Arc<Routine>>,
+    #[serde(default)]
+    pub schedules: BTreeMap<Name, Arc<Schedule>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ pub struct Plan {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
-    /// `type`, `device` or `overrides`.
+    /// `type`, `device`, `overrides`, `routine` or `schedule`.
     pub kind: &'static str,
     pub name: String,
     pub added: bool,
@@ -56,6 +56,7 @@ impl CatalogFile {
                 plan.devices.push((device.id.clone(), device.declared.clone()));
             }
         }
+        self.plan_automation(&mut plan, devices)?;
         Ok(plan)
     }
 
@@ -63,7 +64,7 @@ impl CatalogFile {
     pub fn plan_missing_types(&self, current: &Catalog) -> Result<Plan, Refusal> {
         let types =
             self.types.iter().filter(|entry| !current.types.contains_key(&entry.name)).cloned().collect();
-        let missing = Self { types, devices: Vec::new(), overrides: None };
+        let missing = Self { types, ..Self::default() };
         let plan = missing.plan(current, &BTreeMap::new())?;
         Ok(Plan { unchanged: self.types.len() - missing.types.len(), ..plan })
     }
@@ -75,7 +76,7 @@ impl Plan {
     }
 
     /// Counts one thing, which has no `differences` if it is new. Says whether it must be stored.
-    fn note(&mut self, kind: &'static str, name: &str, differences: Option<Vec<String>>) -> bool {
+    pub(super) fn note(&mut self, kind: &'static str, name: &str, differences: Option<Vec<String>>) -> bool {
         if differences.as_ref().is_some_and(Vec::is_empty) {
             self.unchanged += 1;
             return false;
@@ -116,7 +117,7 @@ impl Plan {
     }
 
     fn raise_revisions(&mut self, current: &Catalog) {
-        let Catalog { types, overrides } = &mut self.catalog;
+        let Catalog { types, overrides, .. } = &mut self.catalog;
         for (name, kind) in types {
             let Some(old) = current.types.get(name) else { continue };
             let [before, after] =

@@ -109,7 +109,7 @@ fn policy(table: &Table) -> Result<Policy, Refusal> {
     Ok(policy)
 }
 
-fn description(entry: Entry) -> Result<String, Refusal> {
+pub(super) fn description(entry: Entry) -> Result<String, Refusal> {
     let (text, limit) = (entry.text()?, limits::MESSAGE_BYTES);
     if text.len() > limit {
         return Err(entry.refuse(format!("description is longer than {limit} bytes. Shorten it.")));

@@ -47,13 +47,7 @@ pub fn spec(wire: pb::CommandSpec, origin: &Origin) -> Result<(Spec, Expiration)
 /// A command whose device, type and correlation ID may be left for the server to fill in.
 pub fn partial_spec(wire: pb::CommandSpec, origin: &Origin) -> Result<(Spec, Expiration), Refusal> {
     let id = CommandId::parse(&wire.command_id)?;
-    if id.starts_with(CommandId::RESERVED_PREFIX) {
-        let message = format!(
-            "IDs that begin with {:?} are the server's own. Choose another.",
-            CommandId::RESERVED_PREFIX
-        );
-        return Err(Refusal::invalid("RESERVED_ID", message));
-    }
+    check_not_reserved(&id)?;
     check_labels(&wire.labels)?;
     if wire.version < 0 {
         return Err(Refusal::invalid(
@@ -86,6 +80,17 @@ pub fn partial_spec(wire: pb::CommandSpec, origin: &Origin) -> Result<(Spec, Exp
         trace: origin.trace.clone(),
     };
     Ok((spec, expiration.unwrap_or_default()))
+}
+
+pub fn check_not_reserved(id: &str) -> Result<(), Refusal> {
+    if id.starts_with(CommandId::RESERVED_PREFIX) {
+        let message = format!(
+            "IDs that begin with {:?} are the server's own. Choose another.",
+            CommandId::RESERVED_PREFIX
+        );
+        return Err(Refusal::invalid("RESERVED_ID", message));
+    }
+    Ok(())
 }
 
 pub fn params(wire: Option<Struct>, payload_bytes: usize) -> Result<crate::model::json::Object, Refusal> {
