@@ -9,7 +9,7 @@ use super::{Api, Reply, commands::origin, open};
 use crate::{
     auth::{Permission, Principal},
     automation::{Answered, Automation, Bookmark, Listed},
-    model::{Refusal, Timestamp, automation::Source, check_name},
+    model::{Refusal, automation::Source, check_name},
     wire::{
         pb::{self, automation_service_server::AutomationService},
         service::{
@@ -54,17 +54,11 @@ fn open_fleet<T>(request: Request<T>, permission: Permission) -> Result<(Princip
 }
 
 fn bookmark(token: &str) -> Result<Option<Bookmark>, Refusal> {
-    let read = || {
-        let (time, key) = token.split_once(':').filter(|(_, key)| check_name("", key).is_ok())?;
-        let time =
-            Some(Timestamp(time.parse().ok()?)).filter(|time| (0..Timestamp::NEVER.0).contains(&time.0))?;
-        Some(Bookmark(time, key.to_owned()))
-    };
-    (!token.is_empty()).then(|| read().ok_or_else(malformed_page_token)).transpose()
+    (!token.is_empty()).then(|| Bookmark::from_token(token).ok_or_else(malformed_page_token)).transpose()
 }
 
 fn page<T, Wire>(listed: Listed<T>, convert: fn(&T) -> Wire) -> (Vec<Wire>, String) {
-    let token = listed.next.map(|Bookmark(time, key)| format!("{}:{key}", time.0));
+    let token = listed.next.as_ref().map(Bookmark::token);
     (listed.items.iter().map(convert).collect(), token.unwrap_or_default())
 }
 

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::{
     engine::StoreResult,
-    model::{Fleet, Timestamp},
+    model::{Fleet, Timestamp, check_name},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::IntoStaticStr)]
@@ -47,6 +47,18 @@ pub struct Found {
 /// A listed document's time and key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bookmark(pub Timestamp, pub String);
+
+impl Bookmark {
+    pub fn token(&self) -> String {
+        format!("{}:{}", self.0.0, self.1)
+    }
+
+    pub fn from_token(token: &str) -> Option<Self> {
+        let (time, key) = token.split_once(':').filter(|(_, key)| check_name("", key).is_ok())?;
+        let time = time.parse().ok().filter(|time| (0..Timestamp::NEVER.0).contains(time))?;
+        Some(Self(Timestamp(time), key.to_owned()))
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Query<'a> {

@@ -17,7 +17,7 @@ use crate::{
     wire::{json::object_to_wire, service::request, trace},
 };
 
-type Answer = Result<String, Problem>;
+pub type Answer = Result<String, Problem>;
 
 /// Each `command` field is a step, a colon and an ID, so that no ruling lands on evidence that was not seen.
 pub async fn rule(visit: Visit, form: Bytes) -> Answer {

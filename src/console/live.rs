@@ -53,16 +53,10 @@ pub fn stream(page: Page, visit: Visit) -> Response {
     let events = stream::unfold(Some(follower), async |follower| {
         let mut follower = follower?;
         let (who, engine) = (follower.visit.who.clone(), follower.visit.console.engine.clone());
-        let drained = async {
-            let mut is_ready = true;
-            while let Some(changed) = engine.readiness_other_than(is_ready).await {
-                is_ready = changed;
-            }
-        };
         let next = tokio::select! {
             biased;
             refusal = who.ended() => Err(refusal),
-            () = drained => return None,
+            () = engine.draining().cancelled() => return None,
             next = follower.next() => next,
         };
         Some(match next {

@@ -14,6 +14,7 @@ mod query;
 mod render;
 mod rows;
 mod session;
+mod steering;
 mod store;
 
 use std::{ops::Deref, sync::Arc};
@@ -28,10 +29,11 @@ use strum::VariantArray;
 pub use store::{ConsoleStore, DeviceGroup, Revision, Window};
 
 use self::{counts::Counter, pages::Page, session::Visit};
-use crate::{auth::Tokens, engine::Engine};
+use crate::{auth::Tokens, automation::Automation, engine::Engine};
 
 pub struct Parts {
     pub engine: Engine,
+    pub automation: Automation,
     pub tokens: Tokens,
     pub store: Arc<dyn ConsoleStore>,
     /// False when there is no login.
@@ -76,6 +78,9 @@ fn routes() -> impl Iterator<Item = (&'static str, MethodRouter<Console>)> {
         ("/cancel", post(actions::cancel)),
         ("/pause", post(actions::pause)),
         ("/resume", post(actions::resume)),
+        ("/steer-run", post(steering::run)),
+        ("/steer-rollout", post(steering::rollout)),
+        ("/steer-schedule", post(steering::schedule)),
     ];
     pages.chain(others).chain(assets::routes())
 }

@@ -19,7 +19,7 @@ macro_rules! templates {
 
 const SOURCES: &[(&str, &str)] = &templates![
     "frame" "icons" "layout" "parts" "login" "problem" "overview" "commands" "command" "review" "devices" "device"
-    "workers" "pauses" "catalog" "type"
+    "workers" "pauses" "catalog" "type" "automation" "runs" "run" "schedules" "schedule" "rollouts" "rollout"
 ];
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {

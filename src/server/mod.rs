@@ -112,6 +112,7 @@ impl Server {
         }
         let console = console::router(console::Parts {
             engine: engine.clone(),
+            automation: automation.clone(),
             tokens: tokens.clone(),
             store,
             asks_for_tokens: !options.no_auth,

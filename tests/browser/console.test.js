@@ -28,7 +28,14 @@ match.labels.link = "slow"
 set = { dispatch_timeout = "5m", ack_timeout = "5m", execution_timeout = "5m" }
 [devices]
 door.labels.link = "slow"
-till.labels.link = "slow"`;
+till.labels = { link = "slow", kind = "till" }
+[routines.sale]
+steps = [{ device = "till", type = "card.charge" }, { device = "door", type = "door.unlock" }]
+[schedules.opening]
+cron = "0 0 1 1 *"
+timezone = "UTC"
+overlap = "allow"
+command = { device = "door", type = "door.unlock" }`;
 await rig.call("FleetService/ApplyCatalog", { toml });
 await rig.startWorker("w1", ["door", "till"], { presence: "online", state: { locked: true } });
 const operator = rig.token("maria", "operator");
@@ -67,11 +74,11 @@ test("the remote control sends a form's params once for a double click, and show
 test("an irreversible command asks first, and a reload in mid-press finds it again", async () => {
   const page = await rig.signIn(operator, "/device?id=till");
   await button(page, "Send card.charge").click();
-  await button(page, "Go back").click();
+  await button(page, "Not now").click();
   rig.hold();
   await button(page, "Send card.charge").click();
   assert.deepEqual(rig.proxy.calls, []);
-  await button(page, "Send it").click();
+  await button(page, "Go ahead").click();
   await until("the action", () => rig.actions().length);
   await page.reload();
   await page.getByText("Waiting for the last press").waitFor();
@@ -121,7 +128,7 @@ test("a compensation whose answer was lost is repeated, and acts once", async ()
   rig.proxy.onNext("rule", async ({ forward, reply }) => (await forward()) && reply.destroy());
   for (const answer of ["No answer came", "The compensation is"]) {
     await button(page, "It acted").click();
-    await button(page, "Send it").click();
+    await button(page, "Go ahead").click();
     await page.getByText(answer).waitFor();
   }
   await rig.get((await rig.get("charge")).relatedCommandId);
@@ -132,6 +139,46 @@ test("a compensation whose answer was lost is repeated, and acts once", async ()
       ["card.refund", { cents: 250 }],
     ],
   );
+});
+
+test("a stopped run is resumed from its page after a ruling, and no step repeats", async () => {
+  rig.endWith("exit 1");
+  await rig.call("AutomationService/StartRun", { runId: "sale-1", routine: "sale", wait: "60s" });
+  rig.endWith("true");
+  const page = await rig.signIn(operator, "/run?id=sale-1");
+  await rig.call("CommandService/ResolveCommand", {
+    commandId: rig.actions()[0].id,
+    ruling: "RULING_ACTED",
+    note: "paid",
+  });
+  await button(page, "Resume").click();
+  await button(page, "Go ahead").click();
+  await page.getByText("2 of 2 steps confirmed").waitFor();
+  assert.deepEqual(
+    rig.actions().map((it) => it.type),
+    ["card.charge", "door.unlock"],
+  );
+});
+
+test("a schedule fires once for a repeated click, and a rollout is tried again where it had no effect", async () => {
+  const page = await rig.signIn(operator, "/schedule?name=opening");
+  for (const answer of ["opening: fired", "the earlier click"]) {
+    await button(page, "Fire now").click();
+    await button(page, "Go ahead").click();
+    await page.getByText(answer).waitFor();
+  }
+  await rig.get(await page.locator("main a[href*='command?']").innerText());
+  assert.equal(rig.actions().length, 1);
+
+  rig.endWith("exit 64");
+  const plan = { type: "card.refund", labels: { kind: "till" } };
+  await rig.call("AutomationService/StartRollout", { rolloutId: "refunds", plan });
+  await page.goto(`${rig.proxy.console}/rollout?id=refunds`);
+  await button(page, "Try again").click();
+  rig.endWith("true");
+  await button(page, "Go ahead").click();
+  await page.getByText("1 of 1 succeeded").waitFor();
+  assert.equal(rig.actions().length, 3);
 });
 
 test("a page says that it is stale, and after a restart has each command once", async () => {
@@ -199,18 +246,48 @@ description = ${quoted}
 lane = ${quoted}
 params_schema.properties.${quoted} = { title = ${quoted}, description = ${quoted}, enum = [${quoted}] }
 [devices.${quoted}]
-labels.kind = ${quoted}`;
+labels.kind = ${quoted}
+[routines.${quoted}]
+description = ${quoted}
+steps = [{ device = ${quoted}, type = ${quoted} }]
+[schedules.${quoted}]
+cron = "0 0 1 1 *"
+timezone = "UTC"
+routine = ${quoted}`;
   await rig.call("FleetService/ApplyCatalog", { toml: catalog });
   await rig.startWorker(text, [text], { presence: "online", state: { [text]: text } });
   rig.endWith(`cat <<'END' >&2\n${text}\nEND\nexit 1`);
   const names = { commandId: text, deviceId: text, type: text, correlationId: text, intentKey: text };
   await rig.send({ ...names, params: { [text]: text }, labels: { [text]: text } });
+  await rig.call("AutomationService/StartRun", { runId: text, routine: text, wait: "60s" });
+  await rig.call("AutomationService/StartRollout", {
+    rolloutId: text,
+    plan: { type: text, labels: { kind: text } },
+  });
   await rig.call("FleetService/Pause", { scope: { deviceId: text }, note: text });
 
   const page = await rig.signIn(operator, "/", { viewport: { width: 360, height: 740 } });
   const id = encodeURIComponent(text);
-  const lists = ["/", "/commands", "/review", "/devices", "/workers", "/pauses", "/catalog"];
-  const details = ["/command?id=", "/device?id=", "/type?name="];
+  const lists = [
+    "/",
+    "/commands",
+    "/review",
+    "/devices",
+    "/workers",
+    "/pauses",
+    "/catalog",
+    "/runs",
+    "/schedules",
+    "/rollouts",
+  ];
+  const details = [
+    "/command?id=",
+    "/device?id=",
+    "/type?name=",
+    "/run?id=",
+    "/schedule?name=",
+    "/rollout?id=",
+  ];
   for (const path of [
     ...lists,
     ...[...details, "/commands?device=", "/search?q=x"].map((start) => start + id),

@@ -1,5 +1,6 @@
 //! The pages, who may see each, and what all of them show.
 
+mod automation;
 mod command;
 mod commands;
 mod devices;
@@ -41,6 +42,12 @@ pub enum Page {
     Pauses,
     Catalog,
     Type,
+    Runs,
+    Run,
+    Schedules,
+    Schedule,
+    Rollouts,
+    Rollout,
 }
 
 impl Page {
@@ -57,14 +64,29 @@ impl Page {
             Self::Pauses => "/pauses",
             Self::Catalog => "/catalog",
             Self::Type => "/type",
+            Self::Runs => "/runs",
+            Self::Run => "/run",
+            Self::Schedules => "/schedules",
+            Self::Schedule => "/schedule",
+            Self::Rollouts => "/rollouts",
+            Self::Rollout => "/rollout",
         }
     }
 
     fn admit(self, visit: &Visit) -> Result<(), Refusal> {
         match self {
-            Self::Commands | Self::Command | Self::Review | Self::Devices | Self::Device => Ok(()),
+            Self::Commands
+            | Self::Command
+            | Self::Review
+            | Self::Devices
+            | Self::Device
+            | Self::Run
+            | Self::Rollout => Ok(()),
+            Self::Runs | Self::Rollouts => visit.who.may_in_whole_fleet(Permission::Read),
             Self::Pauses | Self::Catalog | Self::Type => visit.who.may(Permission::Inspect),
-            Self::Overview | Self::Workers => visit.who.may_in_whole_fleet(Permission::Inspect),
+            Self::Overview | Self::Workers | Self::Schedules | Self::Schedule => {
+                visit.who.may_in_whole_fleet(Permission::Inspect)
+            }
         }
     }
 
@@ -96,6 +118,12 @@ impl Page {
             Self::Pauses => Ok(json!({})),
             Self::Catalog => fleet::catalog(visit).await,
             Self::Type => fleet::command_type(visit).await,
+            Self::Runs => automation::runs(visit).await,
+            Self::Run => automation::run(visit).await,
+            Self::Schedules => automation::schedules(visit).await,
+            Self::Schedule => automation::schedule(visit).await,
+            Self::Rollouts => automation::rollouts(visit).await,
+            Self::Rollout => automation::rollout(visit).await,
         }?;
         if Self::Pauses.admit(visit).is_ok() {
             shown["pauses"] = visit.within.pauses().await?.iter().map(fleet::pause).collect();

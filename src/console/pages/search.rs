@@ -34,6 +34,13 @@ async fn find<'a>(visit: &Visit, id: &'a str) -> Result<(&'static str, &'static 
     if exists(visit.within.device(&id.parse()?).await)? {
         return Ok(("/device", "id", id));
     }
+    let (console, who) = (&visit.console, &visit.who);
+    if exists(console.automation.run(&who.fleet, &who.reach, &id.parse()?, Duration::ZERO).await)? {
+        return Ok(("/run", "id", id));
+    }
+    if exists(console.automation.rollout(&who.fleet, &who.reach, &id.parse()?, Duration::ZERO).await)? {
+        return Ok(("/rollout", "id", id));
+    }
     // These two have indexes. A worker or a type is looked for where there are few.
     for field in ["correlation", "intent"] {
         let listing =
@@ -42,7 +49,6 @@ async fn find<'a>(visit: &Visit, id: &'a str) -> Result<(&'static str, &'static 
             return Ok(("/commands", field, id));
         }
     }
-    let (console, who) = (&visit.console, &visit.who);
     if super::Page::Workers.admit(visit).is_ok() && console.store.roster(&who.fleet).await?.0.contains_key(id)
     {
         return Ok(("/commands", "worker", id));
@@ -56,7 +62,7 @@ async fn find<'a>(visit: &Visit, id: &'a str) -> Result<(&'static str, &'static 
         return Ok(("/devices", "id", id));
     }
     let message = format!(
-        "Nothing has the ID {id}. Search for a whole command ID, correlation ID, intent key, worker or type, or \
+        "Nothing has the ID {id}. Search for a whole command ID, correlation ID, intent key, run, rollout, worker or type, or \
          any part of a device's ID."
     );
     Err(Refusal::new(Code::NotFound, "NOT_FOUND", message))
