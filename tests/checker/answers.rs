@@ -43,6 +43,10 @@ impl Checker<'_> {
     }
 
     fn effect(&mut self, id: &str, state: State, effect: Effect) {
+        // Most lines claim nothing, and a long run has millions.
+        if !state.is_done() && effect != Effect::Confirmed {
+            return;
+        }
         let rests_on = |evidence| self.trail(id).iter().any(|line| line.evidence == evidence);
         let mut actions = self.actions.get(id).into_iter().flatten();
         let was_shown = self.history.state_was_shown.contains(id);

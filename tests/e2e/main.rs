@@ -14,6 +14,8 @@ mod database_urls;
 mod deadlines;
 mod dev;
 mod doctor;
+#[cfg(target_os = "linux")]
+mod faults;
 mod harness_checks;
 mod intent;
 mod json_api;

@@ -64,6 +64,11 @@ impl Record {
         self.run.as_ref().is_some_and(|run| run.outcome.is_none())
     }
 
+    /// What became of the newest attempt that may have reached the device.
+    pub fn outcome(&self) -> Option<&pb::Report> {
+        self.run.as_ref()?.outcome.as_deref()
+    }
+
     pub fn lane_fence(&self) -> LaneFence {
         LaneFence { device: self.key.device.clone(), lane: self.lane.clone(), fence: self.begun }
     }

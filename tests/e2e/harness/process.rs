@@ -11,9 +11,10 @@ use tempfile::TempDir;
 
 use super::{eventually, janitor, scratch};
 
-/// The binary under test.
+/// The binary under test. `ACTONCE_TEST_BINARY` names another, such as an optimised one.
 pub fn actonce(arguments: &[&str]) -> Command {
-    program(env!("CARGO_BIN_EXE_actonce"), arguments)
+    let chosen = std::env::var_os("ACTONCE_TEST_BINARY").map(|path| fs::canonicalize(path).unwrap());
+    program(chosen.unwrap_or_else(|| env!("CARGO_BIN_EXE_actonce").into()), arguments)
 }
 
 /// Any program, shielded from the settings of whoever runs the tests.
