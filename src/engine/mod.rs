@@ -181,10 +181,12 @@ impl Engine {
         wait: Duration,
     ) -> Result<Vec<Result<Answer, Refusal>>, Refusal> {
         let weight = inputs.iter().map(|(_, input)| weight(input)).sum::<usize>().min(CALLER_ROOM);
-        let room = self.0.caller_room.clone().try_acquire_many_owned(weight as u32).map_err(|_| {
-            let message = "The server is busy. This request stored and sent nothing. Send it again shortly.";
-            Refusal::new(Code::ResourceExhausted, "OVERLOADED", message)
-        })?;
+        let room = self
+            .0
+            .caller_room
+            .clone()
+            .try_acquire_many_owned(weight as u32)
+            .map_err(|_| Refusal::overloaded())?;
         let patience = if wait.is_zero() { Patience::Answer } else { Patience::Outcome };
         let (ticket, work) = Ticket::issue(inputs, patience, None, Some(room));
         self.handle(fleet).inbox.send(Message::Work(work)).map_err(|_| shutting_down())?;

@@ -43,6 +43,11 @@ impl Refusal {
         Self { code, reason: reason.into(), message: message.into(), stored: Stored::No }
     }
 
+    pub fn overloaded() -> Self {
+        let message = "The server is busy. This request stored and sent nothing. Send it again shortly.";
+        Self::new(Code::ResourceExhausted, "OVERLOADED", message)
+    }
+
     pub fn invalid(reason: &'static str, message: impl Into<String>) -> Self {
         Self::new(Code::InvalidArgument, reason, message)
     }

@@ -2,6 +2,7 @@
 
 mod connections;
 mod front;
+mod intake;
 mod origins;
 mod probes;
 mod tls;
@@ -139,7 +140,12 @@ impl Server {
             .merge(probes::metrics(homes, options.metrics))
             .merge(console)
             .with_state(());
-        Ok(Self { listener, engine, tls, front: Arc::new(Front { gate, origins, open_services, web }) })
+        Ok(Self {
+            listener,
+            engine,
+            tls,
+            front: Arc::new(Front { gate, intake: Default::default(), origins, open_services, web }),
+        })
     }
 
     /// Serves until `stop`, then drains for a bounded time.

@@ -22,6 +22,8 @@ mod json_api;
 mod manual;
 mod native;
 mod operators;
+#[cfg(target_os = "linux")]
+mod overload;
 mod presence;
 mod query_plans;
 mod records;
