@@ -65,11 +65,29 @@ fn to_io(error: redb::Error) -> io::Error {
     }
 }
 
+fn open_database(file: &File) -> Result<Database, redb::Error> {
+    Ok(Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .create_with_backend(ArchiveRegion(file.try_clone()?))?)
+}
+
+/// redb checks no checksum as it reads, and a record lost to damage would pass for proof of "not sent".
+/// It also trusts the few pages that it opens with, and can panic on them.
+fn open_verified(file: &File) -> io::Result<Database> {
+    let verify = || {
+        let mut database = open_database(file)?;
+        database.check_integrity()?;
+        Ok(database)
+    };
+    let unreadable = |_| Err(redb::Error::Corrupted("its index cannot be read".into()));
+    std::panic::catch_unwind(verify).unwrap_or_else(unreadable).map_err(to_io)
+}
+
 impl Archive {
     pub fn open(file: File) -> io::Result<(Self, Checkpoint)> {
         let archive = Self {
+            database: Mutex::new(Some(Arc::new(open_verified(&file)?))),
             file,
-            database: Mutex::default(),
             filters: Mutex::default(),
             due: Mutex::default(),
             pruned_through: AtomicI64::new(0),
@@ -110,9 +128,7 @@ impl Archive {
         if let Some(open) = &*database {
             return Ok(open.clone());
         }
-        let region = ArchiveRegion(self.file.try_clone()?);
-        let opened = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(region)?;
-        Ok(database.insert(Arc::new(opened)).clone())
+        Ok(database.insert(Arc::new(open_database(&self.file)?)).clone())
     }
 
     fn using<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> io::Result<T> {
@@ -128,7 +144,7 @@ impl Archive {
     fn write<T>(&self, change: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>) -> io::Result<T> {
         self.using(|database| {
             let mut transaction = database.begin_write()?;
-            // Or opening after a crash would read the whole file.
+            // This commits in two phases, so damage to the last commit is not taken for a crash within it.
             transaction.set_quick_repair(true);
             let result = change(&transaction)?;
             transaction.commit()?;

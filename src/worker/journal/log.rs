@@ -67,8 +67,10 @@ impl Log {
             self.position += 1;
         }
         // Only the last frame can be torn. Reading damage as the end would forget what came after.
+        let mut turned = vec![0; LARGEST_FRAME];
+        self.file.read_exact_at(&mut turned, LOG_START + (1 - self.half) * HALF_BYTES)?;
         let mut nearby = self.offset..half.len().min(self.offset + LARGEST_FRAME + 1);
-        if nearby.any(|offset| self.body(&half[offset..], self.position + 2).is_some()) {
+        if nearby.any(|offset| self.is_past_the_end(&half[offset..])) || self.is_past_the_end(&turned) {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 "a write in the middle fails its checksum",
@@ -98,6 +100,12 @@ impl Log {
         self.position += 1;
         self.frame = frame;
         Ok(taken)
+    }
+
+    /// Whether `bytes` begin with a frame that was written after the one that is missing.
+    fn is_past_the_end(&self, bytes: &[u8]) -> bool {
+        let position = bytes.first_chunk().map_or(0, |start| u64::from_le_bytes(*start));
+        position > self.position + 1 && self.body(bytes, position).is_some()
     }
 
     fn start(&self) -> u64 {

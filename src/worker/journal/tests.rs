@@ -14,13 +14,13 @@ use crate::{
     worker::tests::rig::{PATIENCE, once_free, open},
 };
 
-fn place() -> (tempfile::TempDir, PathBuf) {
+pub(super) fn place() -> (tempfile::TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("journal");
     (folder, path)
 }
 
-fn record(number: u64, bytes: usize, saved: bool) -> Arc<Record> {
+pub(super) fn record(number: u64, bytes: usize, saved: bool) -> Arc<Record> {
     let report = Arc::new(pb::Report { message: "x".repeat(bytes), ..Default::default() });
     Arc::new(Record {
         key: Key {
@@ -109,6 +109,23 @@ async fn damage_in_the_middle_is_refused_rather_than_read_as_the_end() {
     drop(journal);
     File::options().write(true).open(&path).unwrap().write_all_at(b"?", LOG_START + 20).unwrap();
     assert!(matches!(refusal(&path), OpenError::Damaged(..)));
+}
+
+#[tokio::test]
+async fn damage_at_the_end_of_a_half_is_refused_once_the_log_has_gone_on_in_the_other() {
+    let (_folder, path) = place();
+    let layout = once_free(|| layout::Layout::open(&path)).unwrap();
+    let from_start = || log::Log::new(layout.log.try_clone().unwrap(), layout.salt, log::Mark::default());
+    let mut log = from_start();
+    while !log.is_full() {
+        log.append(&[record(1, 200_000, false)]).unwrap();
+    }
+    let last_frame = LOG_START + 400_000 * (log.position() - 1) + 100_000;
+    log.turn();
+    log.append(&[record(2, 0, false)]).unwrap();
+    assert!(from_start().replay().is_ok());
+    layout.log.write_all_at(b"?", last_frame).unwrap();
+    assert!(from_start().replay().is_err());
 }
 
 #[tokio::test]
