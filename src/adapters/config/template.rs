@@ -10,6 +10,9 @@ use super::{Place, scope::to_json};
 /// What a caller chooses, as opposed to the operator.
 const FROM_CALLER: [&str; 3] = ["params", "command_id", "correlation_id"];
 
+/// The compiler recurses along a chain like `a.b.c`, so a long one would overflow the stack.
+const EXPRESSION_BYTES: usize = 500;
+
 /// For what we send. A missing param is an error, and not "off".
 static STRICT: LazyLock<Environment> = LazyLock::new(|| environment(UndefinedBehavior::Strict));
 /// For what we hear, where a missing key only means no news.
@@ -61,8 +64,9 @@ impl Template {
         while let Some((literal, inside)) = rest.split_once("{{") {
             template.push_literal(literal)?;
             // An expression can hold braces of its own, so take the first end that makes it whole.
-            let mut ends = (0..inside.len()).filter(|end| inside.as_bytes()[*end..].starts_with(b"}}"));
-            let mut problem = "a {{ has no }}".to_owned();
+            let mut ends = (0..inside.len().min(EXPRESSION_BYTES + 1))
+                .filter(|end| inside.as_bytes()[*end..].starts_with(b"}}"));
+            let mut problem = format!("a {{{{ has no }}}} within {EXPRESSION_BYTES} bytes");
             let found =
                 ends.find_map(|end| match environment.compile_expression_owned(inside[..end].to_owned()) {
                     Ok(expression) => Some((end, expression)),

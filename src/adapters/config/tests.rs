@@ -75,3 +75,13 @@ fn a_missing_param_is_an_error_and_not_a_default() {
         assert!(render(template, Place::Text, json!("false")).is_err(), "{template}");
     }
 }
+
+#[test]
+fn an_expression_too_long_for_the_stack_is_refused_by_its_limit() {
+    for link in [".a", "+1", "|e", "()", "[0]"] {
+        let compile =
+            |bytes| Template::compile(&format!("{{{{a{}}}}}", link.repeat(bytes / link.len())), true);
+        assert!(compile(499).is_ok(), "{link}");
+        assert!(compile(100_000).err().unwrap().contains("within 500 bytes"), "{link}");
+    }
+}
