@@ -10,6 +10,8 @@ mod device;
 #[doc(hidden)]
 pub mod entry;
 mod filter;
+#[cfg(test)]
+pub mod fuzz;
 mod ids;
 pub mod json;
 pub mod limits;

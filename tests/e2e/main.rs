@@ -16,6 +16,7 @@ mod dev;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod faults;
+mod fuzz;
 mod harness_checks;
 mod intent;
 mod json_api;

@@ -9,6 +9,8 @@
 
 mod command;
 mod devices;
+#[cfg(test)]
+mod fuzz;
 mod layers;
 mod place;
 mod reader;

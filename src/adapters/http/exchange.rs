@@ -20,7 +20,7 @@ const XML_DEPTH: usize = 8;
 pub(super) struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    body: BytesMut,
+    pub body: BytesMut,
 }
 
 /// After an error, the request may have arrived.

@@ -2,6 +2,8 @@
 
 mod auth;
 mod exchange;
+#[cfg(test)]
+mod fuzz;
 mod reading;
 mod rules;
 mod sending;

@@ -24,7 +24,7 @@ use crate::{
 
 /// Speaks to stock devices as a preset or a config file describes them.
 pub struct Gateway {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     connection: Connection,
     late: mpsc::Receiver<(Attempt, Outcome)>,
 }

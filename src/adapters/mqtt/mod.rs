@@ -2,6 +2,8 @@
 
 pub mod broker;
 mod discovery;
+#[cfg(test)]
+mod fuzz;
 mod gateway;
 mod hearing;
 pub mod native;

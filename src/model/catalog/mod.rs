@@ -3,6 +3,8 @@
 mod automation_plan;
 pub mod differences;
 mod file;
+#[cfg(test)]
+mod fuzz;
 mod overrides;
 mod plan;
 mod routine;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 use crate::model::{Refusal, Retry, SideEffect};
 
-const FILE: &str = r#"
+pub(super) const FILE: &str = r#"
 [types."door.unlock"]
 side_effect = "action"
 description = """

@@ -25,7 +25,7 @@ struct Shared {
 }
 
 /// Word about an attempt whose handler has returned.
-pub(super) enum News {
+pub(crate) enum News {
     Outcome {
         key: Key,
         fence: Fence,
@@ -36,7 +36,7 @@ pub(super) enum News {
 }
 
 impl Devices {
-    pub(super) fn new() -> (Self, mpsc::Receiver<News>) {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<News>) {
         let (late, received) = mpsc::channel(LATE_NEWS);
         (Self(Arc::new(Shared { table: Mutex::default(), changed: Notify::new(), late })), received)
     }

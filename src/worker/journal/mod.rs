@@ -4,6 +4,8 @@ mod archive;
 mod codec;
 mod file;
 mod filter;
+#[cfg(test)]
+mod fuzz;
 mod generations;
 mod layout;
 mod log;
