@@ -93,6 +93,46 @@ async fn the_brokers_word_is_no_reply_and_a_late_reply_settles_the_command() {
 }
 
 #[tokio::test]
+async fn a_gateway_frozen_past_a_deadline_hears_the_reply_that_came_meanwhile() {
+    let (mut stock, broker) = (Stock::start(&[]).await, Mosquitto::start().await);
+    let answer = |_: &str, request: &str| vec![shelly_reply(request, json!({ "result": {} }))];
+    let shelly = MqttClient::connect(&broker, "shelly", "relay/rpc", None, answer).await;
+    let link = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let arguments = format!("--broker mqtt://{} --preset shelly --device relay", link.local_addr().unwrap());
+    let mut gateway = stock.worker("mqtt", "gateway", &arguments);
+    let mut near = within("a connection", link.accept()).await.unwrap().0;
+    let mut far = TcpStream::connect(broker.address()).await.unwrap();
+    let ((mut from_gateway, mut to_gateway), (mut from_broker, mut to_broker)) = (near.split(), far.split());
+    let (thaw, mut bytes) = (tokio::sync::Notify::new(), vec![0; 64 * 1024]);
+    let requests = async {
+        while let Ok(length @ 1..) = from_gateway.read(&mut bytes).await {
+            let is_command = String::from_utf8_lossy(&bytes[..length]).contains("Switch.Toggle");
+            if is_command {
+                gateway.freeze();
+            }
+            to_broker.write_all(&bytes[..length]).await.unwrap();
+            if is_command {
+                thaw.notified().await;
+                gateway.thaw();
+            }
+        }
+    };
+    let story = async {
+        stock.wait_for_worker("gateway", &["relay"]).await;
+        stock.adjust("relay", r#"ack_timeout = "3s", execution_timeout = "3s", max_attempts = 20"#).await;
+        stock.submit(spec("press", "relay", "switch.toggle")).await.unwrap();
+        stock.wait_for("press", State::Unknown).await;
+        thaw.notify_one();
+        ends(stock.wait_for("press", State::Succeeded).await, CONFIRMED);
+    };
+    tokio::select! {
+        () = story => assert_eq!(commands(&shelly).await.len(), 1),
+        () = requests => panic!("The gateway hung up on the broker."),
+        ended = tokio::io::copy(&mut from_broker, &mut to_gateway) => panic!("{ended:?}"),
+    }
+}
+
+#[tokio::test]
 async fn a_cut_after_the_write_is_unknown_and_nothing_is_published_again() {
     let (stock, broker) = (Stock::start(&["plug"]).await, Mosquitto::start().await);
     let (plug, link) = (tasmota(&broker, "plug").await, Proxy::to(broker.address()).await);

@@ -12,6 +12,7 @@ use std::{
 };
 
 use bytes::Buf;
+use futures_util::FutureExt;
 use tokio::{
     io::{AsyncReadExt, AsyncWrite},
     sync::oneshot,
@@ -36,6 +37,8 @@ const TRUSTED_FOR: Duration = Duration::from_millis(20);
 /// With less time left, a command would risk a reset that fails its whole batch.
 const LEAST_TIME: Duration = Duration::from_millis(50);
 const BATCH_BYTES: usize = 256 * 1024;
+/// More than a socket holds.
+const BACKLOG_BYTES: usize = 8 << 20;
 
 pub(super) struct Session<'a> {
     connection: &'a mut Connection,
@@ -135,7 +138,11 @@ impl<'a> Session<'a> {
             });
             // Checked here, since a timer that is past due can still be pending when first polled.
             if !idle && alarm <= Instant::now() {
-                return Err(End::Broken("it did not answer in time".into()));
+                self.hear_what_has_come(listener).await?;
+                if self.round.is_some() {
+                    return Err(End::Broken("it did not answer in time".into()));
+                }
+                continue;
             }
             tokio::select! {
                 biased;
@@ -148,6 +155,23 @@ impl<'a> Session<'a> {
                 Some(waiting) = self.connection.queue.recv(), if idle => self.next = Some(waiting),
             }
         }
+    }
+
+    /// If it was this process that stalled, the answers are in the socket, and hanging up would lose them.
+    /// It writes nothing, and waits for nothing.
+    async fn hear_what_has_come(&mut self, listener: &impl Listener) -> Result<(), End> {
+        // Lets the runtime look at the socket.
+        tokio::task::yield_now().await;
+        while self.codec.input.len() < BACKLOG_BYTES {
+            self.codec.input.reserve(64 * 1024);
+            let read = tokio::task::unconstrained(self.stream.read_buf(&mut self.codec.input));
+            let Some(Ok(1..)) = read.now_or_never() else { break };
+            self.heard = Instant::now();
+        }
+        while let Some(packet) = self.codec.read(self.heard)? {
+            self.hear(packet, listener)?;
+        }
+        Ok(())
     }
 
     fn hear(&mut self, packet: Incoming, listener: &impl Listener) -> Result<(), End> {
