@@ -59,6 +59,22 @@ async fn it_serves_where_transactions_default_to_a_stricter_isolation() {
     }
 }
 
+/// Under such an isolation, two replicas can both give a job its row.
+#[tokio::test]
+async fn a_sweep_that_loses_a_race_is_no_outage() {
+    let (database, server) = start(CATALOG).await;
+    let lose_once = "CREATE SEQUENCE public.tries;
+        CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('public.tries') = 1 THEN RAISE unique_violation; END IF; RETURN NEW;
+        END $$;
+        CREATE TRIGGER lose BEFORE INSERT ON actonce.job_rows FOR EACH ROW EXECUTE FUNCTION lose()";
+    database.execute(lose_once).await;
+    let _worker = ScriptedWorker::attach(&server, "w1", &["door-1"]).await;
+    server.submit(spec("a", "door-1", "door.unlock")).await.unwrap();
+    until("the job's row", async || database.count("actonce.job_rows").await == 1).await;
+    assert!(!server.stderr().contains("The database failed"));
+}
+
 async fn health_becomes(server: &Server, status: ServingStatus) {
     until(&format!("health to be {status:?}"), async || {
         let answer = HealthClient::new(server.connection()).check(HealthCheckRequest::default()).await;

@@ -20,7 +20,7 @@ const PAGE_ENTRIES: usize = 64;
 const PAGE_BYTES: usize = 256 * 1024;
 /// How long to go on asking what became of a write whose reply was lost.
 const SETTLE_FOR: Duration = Duration::from_secs(2);
-const RACES_IN_A_ROW: u32 = 100;
+pub const RACES_IN_A_ROW: u32 = 100;
 /// A wrong guess costs a whole batch and a line in Postgres's log, so after a copy there is none for this long.
 const WARY_FOR: Duration = Duration::from_secs(5);
 

@@ -115,6 +115,10 @@ impl Writer {
                     tracing::info!(fleet = %self.fleet, "The database answers again");
                 }
                 Ok(()) => {}
+                // Where snapshots are older than the fleet's lock, a sweep can lose a race too.
+                Err(StoreError::Raced) if self.races_in_a_row < commit::RACES_IN_A_ROW => {
+                    self.races_in_a_row += 1
+                }
                 Err(error) => {
                     self.receive_all(&mut inbox);
                     self.fail(&error);
