@@ -102,12 +102,16 @@ pub async fn carry_out(parts: &Parts, size: Size, progress: &Progress, tell: imp
     }
 
     let (start, gap) = (Instant::now(), size.duration / size.faults as u32);
-    let limit = start + size.duration * 2 + Duration::from_secs(60);
-    let is_wanted = |number: &u64| {
-        (*number < size.faults || progress.created() < size.commands) && Instant::now() < limit
+    let limit = start + size.duration * 4 + Duration::from_secs(60);
+    // On a slow machine the faults wait for the commands, or little but recovery would be tested.
+    let wait_for_commands = async |count: u64| {
+        while progress.created() < count && Instant::now() < limit {
+            sleep(Duration::from_millis(50)).await;
+        }
     };
     let strike = async |number: u64| {
         sleep_until(start + gap * number as u32).await;
+        wait_for_commands(size.commands * number / size.faults).await;
         let (kind, target, length) = draw(size, number);
         let fault = parts.inflict(kind, target, length).await;
         faults.borrow_mut().push(fault);
@@ -115,7 +119,9 @@ pub async fn carry_out(parts: &Parts, size: Size, progress: &Progress, tell: imp
             tell(&format!("{} faults, {} commands", number + 1, progress.created()));
         }
     };
-    stream::iter((0..).take_while(is_wanted)).for_each_concurrent(AT_ONCE, |number| strike(number)).await;
+    let numbers = (0..size.faults).take_while(|_| Instant::now() < limit);
+    stream::iter(numbers).for_each_concurrent(AT_ONCE, strike).await;
+    wait_for_commands(size.commands).await;
     let mut faults = faults.into_inner();
     faults.sort_by_key(|fault| fault.from);
     faults

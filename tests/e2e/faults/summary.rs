@@ -27,7 +27,7 @@ pub fn print(run: &Run, verdict: &Verdict, faults: &[Fault], causes: &BTreeMap<C
     println!("Faults: {} {:?}", faults.len(), tally(faults.iter().map(|fault| fault.kind)));
     println!("Rewinds, at most: {erased:.1?}");
     println!("Unknown: {} ever, {} stayed so {causes:?}", verdict.ever_unknown, verdict.stayed_unknown);
-    println!("From a replica's death to new work on each of its workers: {:.0?}", recoveries(run, faults));
+    println!("From a replica's death to new work on each of its workers: {:.2?}", recoveries(run, faults));
     println!("Violations: {:?}", tally(verdict.violations.iter().map(|violation| violation.rule)));
 }
 

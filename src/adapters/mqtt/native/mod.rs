@@ -5,6 +5,8 @@
 
 mod down;
 mod exchange;
+#[cfg(test)]
+mod fuzz;
 mod hearing;
 mod report;
 #[cfg(test)]
