@@ -8,11 +8,11 @@ use std::{
 };
 
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{Instant, sleep},
 };
 
-use super::{Engine, Head, shutting_down, tail::Changed, writer::Message};
+use super::{Engine, shutting_down, tail::Changed, writer::Message};
 use crate::{
     machine::{Input, LabelChange, Verdict, unknown_device},
     model::{DeviceFilter, DeviceId, DeviceView, Fleet, Refusal, Roster, StreamId, json, limits},
@@ -112,7 +112,7 @@ pub struct DeviceReader {
     fleet: Fleet,
     filter: DeviceFilter,
     changed: Arc<Changed>,
-    _interest: watch::Receiver<Head>,
+    _interest: Arc<Notify>,
     attached: BTreeSet<StreamId>,
     round: Option<Round>,
     /// A digest of what the reader last got of each device.

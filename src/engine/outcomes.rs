@@ -3,11 +3,11 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{Instant, timeout_at},
 };
 
-use super::{Engine, Extent, Head, shutting_down, tail::Tail, writer::Message};
+use super::{Engine, Extent, shutting_down, tail::Tail, writer::Message};
 use crate::model::{
     Code, CommandFilter, Cursor, Entry, Fleet, Page, Position, Reach, Refusal, Transition, limits,
 };
@@ -56,7 +56,7 @@ pub struct OutcomeReader {
     filter: CommandFilter,
     all_transitions: bool,
     tail: Arc<Tail>,
-    head: watch::Receiver<Head>,
+    moved: Arc<Notify>,
     cursor: Cursor,
     /// Read and not yet handed out, up to and including `read_to`.
     pages: VecDeque<Arc<Page>>,
@@ -73,7 +73,7 @@ impl Engine {
         all_transitions: bool,
     ) -> Result<OutcomeReader, Refusal> {
         let handle = self.handle(fleet);
-        let head = handle.tail.subscribe();
+        let moved = handle.tail.subscribe();
         let _ = handle.inbox.send(Message::Wake);
         let extent = self.0.store.extent(fleet).await?;
         let cursor = match start {
@@ -87,7 +87,7 @@ impl Engine {
             filter,
             all_transitions,
             tail: handle.tail,
-            head,
+            moved,
             cursor,
             pages: VecDeque::new(),
             read_to: cursor.passed(),
@@ -126,7 +126,7 @@ impl OutcomeReader {
             if draining.is_cancelled() {
                 return Err(shutting_down());
             }
-            self.head.mark_unchanged();
+            let moved = self.moved.clone().notified_owned();
             let is_at_head = self.pages.is_empty() && !self.read().await?;
             let events = self.take();
             if !events.is_empty() || Instant::now() >= self.answer_by {
@@ -140,7 +140,7 @@ impl OutcomeReader {
                 return Ok(Events { events, cursor: self.cursor });
             }
             if is_at_head {
-                let _ = timeout_at(self.answer_by, draining.run_until_cancelled(self.head.changed())).await;
+                let _ = timeout_at(self.answer_by, draining.run_until_cancelled(moved)).await;
             } else {
                 tokio::task::yield_now().await;
             }

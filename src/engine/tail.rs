@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::{Head, Shared};
 use crate::model::{DeviceId, Entry, Epoch, Page, Position};
@@ -20,7 +20,8 @@ pub type Changed = Shared<Option<BTreeSet<DeviceId>>>;
 #[derive(Default)]
 pub struct Tail {
     ring: Shared<Ring>,
-    head: watch::Sender<Head>,
+    /// Each reader holds a clone. A `watch` would wake them in a random order, which no seed can replay.
+    moved: Arc<Notify>,
     device_readers: Shared<Vec<Weak<Changed>>>,
 }
 
@@ -34,12 +35,12 @@ struct Ring {
 }
 
 impl Tail {
-    pub fn subscribe(&self) -> watch::Receiver<Head> {
-        self.head.subscribe()
+    pub fn subscribe(&self) -> Arc<Notify> {
+        self.moved.clone()
     }
 
     pub fn has_readers(&self) -> bool {
-        self.head.receiver_count() > 0
+        Arc::strong_count(&self.moved) > 1
     }
 
     /// Moves to `head`. `pages` are all that lie between, or `None` if they are not known.
@@ -66,7 +67,7 @@ impl Tail {
             None => *ring = Ring { start: head.position, head, ..Ring::default() },
         }
         drop(ring);
-        self.head.send_replace(head);
+        self.moved.notify_waiters();
     }
 
     /// Some of the next pages and the position that they reach, unless the reader is too far behind.
