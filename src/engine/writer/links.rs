@@ -23,7 +23,7 @@ pub struct Links {
     /// Devices to decide on again when the settings change.
     pub blocked: BTreeSet<DeviceId>,
     /// Bounded by the worker's capacity, since a stream that stops reading is dropped.
-    senders: HashMap<StreamId, mpsc::UnboundedSender<Outgoing>>,
+    senders: BTreeMap<StreamId, mpsc::UnboundedSender<Outgoing>>,
     /// Devices that are not ready: when each is next looked at, and the pause before that.
     unready: HashMap<DeviceId, (Instant, Duration)>,
     looks: BTreeSet<(Instant, DeviceId)>,
