@@ -148,6 +148,10 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             };
             (report, Some(record.clone()))
         } else {
+            // The record may be stored all the same, and marking an older one as saved would overwrite it.
+            if let Some(stored) = self.journal().find(key).ok().flatten().filter(|stored| !stored.saved) {
+                self.unsaved.insert(key.clone(), stored);
+            }
             (JOURNAL_FAILED.unknown(), self.unsaved.get(key).filter(|older| older.is_begun()).cloned())
         };
         let report = reports::addressed(report, key, fence);

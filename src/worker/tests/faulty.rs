@@ -22,6 +22,8 @@ use crate::{
 pub struct Faults {
     failing: Arc<Mutex<Option<Choice>>>,
     pub running_out: Arc<AtomicBool>,
+    /// A save that fails has stored its records first.
+    pub fails_late: Arc<AtomicBool>,
     /// Saves wait while a test holds this for writing.
     pub stall: Arc<RwLock<()>>,
 }
@@ -45,6 +47,9 @@ impl Journal for Faulty {
     async fn save(&self, records: Vec<Arc<Record>>) -> io::Result<()> {
         drop(self.1.stall.read().await);
         if self.1.failing.lock().unwrap().is_some_and(|chosen| records.iter().any(|record| chosen(record))) {
+            if self.1.fails_late.load(Ordering::SeqCst) {
+                self.0.save(records).await?;
+            }
             return Err(io::ErrorKind::StorageFull.into());
         }
         self.0.save(records).await

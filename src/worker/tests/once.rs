@@ -99,6 +99,19 @@ async fn an_outcome_that_cannot_be_saved_is_unknown_and_never_runs_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_outcome_that_a_failed_save_stored_all_the_same_is_kept() {
+    let (_door, rig, mut peer) = door().await;
+    rig.faults.fails_late.store(true, std::sync::atomic::Ordering::SeqCst);
+    rig.faults.fail(|record| !record.is_begun());
+    assert_eq!(peer.ask(Deliver(peer.delivery("a", 1))).await.status(), Unknown);
+    rig.faults.heal();
+    peer.save_all();
+    // This save takes along whatever the server's word has staged.
+    peer.ask(Deliver(peer.delivery("b", 2))).await;
+    assert_eq!(peer.query("a", 1).await, Success);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_attempt_older_than_one_begun_in_its_lane_is_not_sent_even_after_a_restart() {
     let (door, rig, mut peer) = door().await;
     peer.ask(Deliver(peer.delivery("newer", 9))).await;
