@@ -27,9 +27,11 @@ begin
 end $$;
 
 -- Makes what others know of these devices stale; of all devices, if null. Call it under the lock.
+-- After a restore that is left to actonce.open: a position taken before then would hide where the histories fork.
 create function actonce.touch(p_fleet text, p_devices text[]) returns void language sql as $$
     insert into actonce.commits (fleet, previous, position, fence, devices)
     select fleet, position, position + 1, fence, p_devices from actonce.last_commit(p_fleet)
+    where exists (select from actonce.fleets f where f.fleet = p_fleet and f.history = actonce.history())
 $$;
 
 -- What the commits after a position did. `complete` is false when some of them are gone, or there are too many.

@@ -33,9 +33,11 @@ begin
         -- The machine decides what becomes of them. This only brings them before it.
         perform actonce.catch_up(p_fleet);
         update actonce.job_rows set due = least(due, clock_timestamp()) where fleet = p_fleet;
+    end if;
+    if epoch <> stored.epoch or stored.history <> history then
+        update actonce.fleets f set history = actonce.history() where f.fleet = p_fleet;
         perform actonce.touch(p_fleet, null);
     end if;
-    update actonce.fleets f set history = actonce.history() where f.fleet = p_fleet and f.history <> actonce.history();
     select c.position, c.fence into head, fence from actonce.last_commit(p_fleet) c;
 end $$;
 
