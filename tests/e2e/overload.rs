@@ -24,10 +24,12 @@ async fn at_ten_times_its_room_memory_is_bounded_refusals_do_not_wait_and_the_ac
         unread.push(server.stream_after(&server.cursor().await, true).await.unwrap());
     }
     let (connections, before) = ([(); 4].map(|()| server.connection()), peak_memory(&server));
+    // The longest there is, since the accepted must outwait every refusal.
+    let wait = Some(prost_types::Duration { seconds: 300, nanos: 0 });
     let submit = async |index: usize| {
         let payload = vec![0; MIB / 4 - 1024].into();
         let command = pb::CommandSpec { payload, ..spec(&index.to_string(), "door-1", "door.unlock") };
-        let request = pb::SubmitCommandsRequest { commands: vec![command; 40], wait: LONG_WAIT };
+        let request = pb::SubmitCommandsRequest { commands: vec![command; 40], wait };
         CommandServiceClient::new(connections[index % 4].clone()).submit_commands(request).await
     };
     let mut calls: FuturesUnordered<_> = (0..128).map(submit).collect();
