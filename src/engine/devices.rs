@@ -7,12 +7,13 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
-use super::{Engine, shutting_down, tail::Changed, writer::Message};
+use super::{
+    Engine, shutting_down,
+    tail::{Changed, Interest},
+    writer::Message,
+};
 use crate::{
     machine::{Input, LabelChange, Verdict, unknown_device},
     model::{DeviceFilter, DeviceId, DeviceView, Fleet, Refusal, Roster, StreamId, json, limits},
@@ -112,7 +113,7 @@ pub struct DeviceReader {
     fleet: Fleet,
     filter: DeviceFilter,
     changed: Arc<Changed>,
-    _interest: Arc<Notify>,
+    _interest: Interest,
     attached: BTreeSet<StreamId>,
     round: Option<Round>,
     /// A digest of what the reader last got of each device.

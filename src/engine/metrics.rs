@@ -94,8 +94,11 @@ impl Metrics {
 
     fn count(&self, of_type: &[KeyValue; 2], transition: &Transition) {
         let [fleet, type_name] = of_type;
-        let Some(from) = transition.from else { return self.submitted.add(1, of_type) };
         let cause = &transition.cause;
+        if cause.reason == reason::NEVER_SEEN {
+            return;
+        }
+        let Some(from) = transition.from else { return self.submitted.add(1, of_type) };
         if cause.reason == reason::CONTRADICTION {
             self.contradictions.add(1, of_type);
         }

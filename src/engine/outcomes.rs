@@ -2,12 +2,13 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
-use super::{Engine, Extent, shutting_down, tail::Tail, writer::Message};
+use super::{
+    Engine, Extent, shutting_down,
+    tail::{Interest, Tail},
+    writer::Message,
+};
 use crate::model::{
     Code, CommandFilter, Cursor, Entry, Fleet, Page, Position, Reach, Refusal, Transition, limits,
 };
@@ -56,7 +57,8 @@ pub struct OutcomeReader {
     filter: CommandFilter,
     all_transitions: bool,
     tail: Arc<Tail>,
-    moved: Arc<Notify>,
+    _interest: Interest,
+    keys: Option<Arc<[String]>>,
     cursor: Cursor,
     /// Read and not yet handed out, up to and including `read_to`.
     pages: VecDeque<Arc<Page>>,
@@ -73,7 +75,7 @@ impl Engine {
         all_transitions: bool,
     ) -> Result<OutcomeReader, Refusal> {
         let handle = self.handle(fleet);
-        let moved = handle.tail.subscribe();
+        let interest = handle.tail.subscribe();
         let _ = handle.inbox.send(Message::Wake);
         let extent = self.0.store.extent(fleet).await?;
         let cursor = match start {
@@ -84,10 +86,11 @@ impl Engine {
         Ok(OutcomeReader {
             engine: self.clone(),
             fleet: fleet.clone(),
+            keys: filter.keys().map(Into::into),
             filter,
             all_transitions,
             tail: handle.tail,
-            moved,
+            _interest: interest,
             cursor,
             pages: VecDeque::new(),
             read_to: cursor.passed(),
@@ -126,7 +129,6 @@ impl OutcomeReader {
             if draining.is_cancelled() {
                 return Err(shutting_down());
             }
-            let moved = self.moved.clone().notified_owned();
             let is_at_head = self.pages.is_empty() && !self.read().await?;
             let events = self.take();
             if !events.is_empty() || Instant::now() >= self.answer_by {
@@ -140,7 +142,9 @@ impl OutcomeReader {
                 return Ok(Events { events, cursor: self.cursor });
             }
             if is_at_head {
-                let _ = timeout_at(self.answer_by, draining.run_until_cancelled(moved)).await;
+                let until = timeout_at(self.answer_by, draining.cancelled());
+                self.read_to =
+                    self.tail.pass((self.cursor.epoch, self.read_to), self.keys.clone(), until).await;
             } else {
                 tokio::task::yield_now().await;
             }

@@ -24,6 +24,22 @@ pub struct CommandFilter {
 }
 
 impl CommandFilter {
+    /// Names of which every matching entry has at least one. `None` if the filter is not that narrow.
+    pub fn keys(&self) -> Option<Vec<String>> {
+        fn texts(names: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+            names.into_iter().map(|name| name.to_string()).collect()
+        }
+        let narrowest_first = [
+            texts(&self.command_ids),
+            texts(&self.intent_key),
+            texts(&self.correlation_id),
+            texts(&self.device_ids),
+            texts(self.labels.values().next()),
+            texts(&self.types),
+        ];
+        narrowest_first.into_iter().find(|keys| !keys.is_empty())
+    }
+
     pub fn matches_entry(&self, entry: &Entry) -> bool {
         admits(&self.device_ids, &entry.device_id)
             && admits(&self.command_ids, &entry.command_id)

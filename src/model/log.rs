@@ -69,6 +69,14 @@ impl Entry {
         self.transitions.last().is_some_and(|last| last.to.is_done())
     }
 
+    /// The names that a filter can ask for. See `CommandFilter::keys`.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        [&*self.command_id, &self.device_id, &self.type_name, &self.correlation_id]
+            .into_iter()
+            .chain(self.intent_key.as_deref())
+            .chain(self.labels.values().map(String::as_str))
+    }
+
     /// About the bytes of an event of this entry, without the transition's message.
     pub fn event_bytes(&self) -> usize {
         let labels: usize = self.labels.iter().map(|(key, value)| key.len() + value.len() + 8).sum();

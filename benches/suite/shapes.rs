@@ -1,0 +1,181 @@
+//! Throughput when the work, the interface or the deployment has another shape. Shares are of each group's first row.
+
+use std::{net::SocketAddr, time::Duration};
+
+use actonce::client::{self, Client};
+use futures_util::future::try_join;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
+use uuid::Uuid;
+
+use crate::{
+    harness::{Collector, Server, actonce, export_to, pb, run},
+    load::{Load, closed_loop, median, span, succeeded},
+    row,
+    stack::{DEVICES, Stack, TYPE, Workers, client, device, served},
+};
+
+pub async fn shapes() {
+    let (stack, workers) = Stack::with_worker().await;
+    let clients = [client(&stack.server)];
+    let usual = Load::singles().run(&clients).await;
+    row("512 callers", &usual);
+    let random = Load { id: |_, _| Uuid::new_v4().to_string(), ..Load::singles() };
+    row("Random IDs (UUIDv4)", random.run(&clients).await.beside(&usual));
+
+    // Each caller goes round 19 IDs, so after the warm-up all are copies.
+    let copies = Load { id: |caller, nth| format!("{caller} {}", nth % 19), ..Load::singles() };
+    Load { length: Duration::from_secs(2), ..copies.clone() }.run(&clients).await;
+    let commits = "SELECT max(position) FROM actonce.commits";
+    let before: i64 = stack.database.value(commits).await;
+    let measured = copies.run(&clients).await.beside(&usual);
+    row(
+        "Copies of finished commands",
+        format_args!("{measured}, {} writes", stack.database.value::<i64>(commits).await - before),
+    );
+
+    row("One hot device, 512 callers", Load { devices: 1, ..Load::singles() }.run(&clients).await);
+    let noise = std::iter::repeat_with(Uuid::new_v4).flat_map(Uuid::into_bytes).take(200 * 1024).collect();
+    row(
+        "200 KiB payloads, 32 callers",
+        Load { callers: 32, payload: noise, ..Load::singles() }.run(&clients).await,
+    );
+
+    let mut readers = JoinSet::new();
+    for index in 0..1000 {
+        let filter = pb::CommandFilter { device_ids: vec![device(index * 7)], ..Default::default() };
+        let mut outcomes = clients[0].outcomes(filter, client::Start::Now);
+        outcomes.next().await.unwrap();
+        readers.spawn(async move { while outcomes.next().await.is_ok() {} });
+    }
+    row("1,000 stream readers, a device each", Load::singles().run(&clients).await.beside(&usual));
+    drop((readers, workers, stack));
+
+    let stack = Stack::start().await;
+    let workers = Workers::start(&stack.server, 1000, DEVICES).await;
+    row("1,000 workers, a journal each", Load::singles().run(&[client(&stack.server)]).await.beside(&usual));
+    drop((workers, stack));
+
+    let collector = Collector::start();
+    let stack = Stack::start_with(|command| export_to(collector.address, "grpc", command)).await;
+    let workers = Workers::start(&stack.server, 1, DEVICES).await;
+    row(
+        "Every command traced by the server",
+        Load::singles().run(&[client(&stack.server)]).await.beside(&usual),
+    );
+    drop((workers, stack));
+
+    let Stack { database, .. } = Stack::start().await;
+    let (address, _relay) = delay(database.address).await;
+    let server = Server::start(&database.url_through(address)).await;
+    let _workers = Workers::start(&server, 1, DEVICES).await;
+    row("2 ms to the database and back", Load::singles().run(&[client(&server)]).await.beside(&usual));
+    row("The same, one caller", Load::alone().run(&[client(&server)]).await);
+}
+
+/// A relay that holds what it passes on for a millisecond each way.
+async fn delay(target: SocketAddr) -> (SocketAddr, JoinSet<()>) {
+    async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> std::io::Result<()> {
+        let mut bytes = Vec::with_capacity(4 << 20);
+        while from.read_buf(&mut bytes).await? > 0 {
+            // The runtime's own timer rounds up to whole milliseconds.
+            tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_micros(900))).await?;
+            to.write_all(&bytes).await?;
+            bytes.clear();
+        }
+        Err(std::io::ErrorKind::UnexpectedEof.into())
+    }
+    let (listener, mut relay) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), JoinSet::new());
+    let address = listener.local_addr().unwrap();
+    relay.spawn(async move {
+        let mut links = JoinSet::new();
+        while let Ok((near, _)) = listener.accept().await {
+            let sockets = [near, TcpStream::connect(target).await.unwrap()];
+            let [near, far] =
+                sockets.map(|socket| socket.set_nodelay(true).map(|()| socket.into_split()).unwrap());
+            links.spawn(try_join(pass(near.0, far.1), pass(far.0, near.1)));
+        }
+    });
+    (address, relay)
+}
+
+pub async fn post(http: &reqwest::Client, url: &str, method: &str, body: Value) -> Value {
+    let request = http.post(format!("{url}/actonce.v1.{method}")).header("content-type", "application/json");
+    let reply = request.body(body.to_string()).send().await.unwrap().error_for_status().unwrap();
+    serde_json::from_slice(&reply.bytes().await.unwrap()).unwrap()
+}
+
+pub fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().build().unwrap()
+}
+
+pub async fn interfaces() {
+    let (stack, workers) = Stack::with_worker().await;
+    let usual = Load::singles().run(&[client(&stack.server)]).await;
+    row("gRPC, 512 callers", &usual);
+
+    let (http, url, load) = (http(), stack.server.url(), Load::singles());
+    let json = closed_loop((load.callers, 1), load.length, move |caller, round| {
+        let (id, payload) = ((load.id)(caller, round), "eHh4".repeat(33));
+        let command = json!({ "commandId": id, "deviceId": load.device(caller, round), "type": TYPE, "payload": payload });
+        let (http, url) = (http.clone(), url.clone());
+        async move {
+            let reply = post(
+                &http,
+                &url,
+                "CommandService/SubmitCommand",
+                json!({ "command": command, "wait": "30s" }),
+            )
+            .await;
+            assert_eq!(reply["command"]["state"], "STATE_SUCCEEDED");
+        }
+    });
+    row("JSON over HTTP/1.1, 512 callers", json.await.beside(&usual));
+
+    let cli =
+        |arguments: &[&str]| assert!(stack.server.command(arguments).output().unwrap().status.success());
+    row("`actonce --version`", median(20, async |_| cli(&["--version"])).await);
+    row("`actonce send`, to the outcome", median(20, async |_| cli(&["send", "d1", TYPE])).await);
+    drop(workers);
+
+    let Stack { database, .. } = stack;
+    let server = Server::start_with(actonce(&["serve", "--database-url", &database.url()])).await;
+    let create = actonce(&["token", "create", "bench", "--role", "admin", "--database-url", &database.url()]);
+    let token = run(create).await.exits(0).stdout;
+    let with_token = [client::Server::new(&server.url()).unwrap().token(token.trim()).unwrap()];
+    let _workers = Workers::spawn(&with_token, 1, DEVICES);
+    row("gRPC with a token", Load::singles().run(&[Client::new(&with_token[0])]).await.beside(&usual));
+}
+
+pub async fn replicas() {
+    let (stack, workers) = Stack::with_worker().await;
+    let usual = Load::singles().run(&[client(&stack.server)]).await;
+    row("One replica, 512 callers", &usual);
+    let others = [Server::start(&stack.database.url()).await, Server::start(&stack.database.url()).await];
+
+    let (elsewhere, load) = (client(&others[0]), Load::alone());
+    let mut latencies = Vec::new();
+    for nth in 0..20 {
+        // Long enough for the replicas to go back to their idle pace.
+        tokio::time::sleep(Duration::from_millis(150 + nth as u64)).await;
+        let began = std::time::Instant::now();
+        succeeded(elsewhere.send(load.command(0, nth)).await.unwrap());
+        latencies.push(began.elapsed());
+    }
+    latencies.sort();
+    row("A lone command, for a worker on another replica", span(latencies[10]));
+    drop(workers);
+
+    let all = [&stack.server, &others[0], &others[1]];
+    stack.server.wait_until_detached("w0").await;
+    let _workers = Workers::spawn(&all.map(|server| client::Server::new(&server.url()).unwrap()), 3, DEVICES);
+    served(&stack.server, DEVICES).await;
+    row(
+        "Three replicas, callers and workers on each",
+        Load::singles().run(&all.map(client)).await.beside(&usual),
+    );
+}

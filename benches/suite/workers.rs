@@ -1,0 +1,2 @@
+//! x
+pub async fn all() {}
