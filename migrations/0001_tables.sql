@@ -51,6 +51,8 @@ create table actonce.commands (
 create index commands_by_arrival on actonce.commands (fleet, number) where joined_to is null;
 create index commands_by_device on actonce.commands (device_id, fleet, number) where device_id is not null;
 create index commands_by_correlation on actonce.commands (hashtext(correlation_id)) where correlation_id is not null;
+-- Without the number, equal keys share an entry. It serves rare types, and a common one is soon met by arrival.
+create index commands_by_type on actonce.commands (type) where type is not null;
 create index commands_by_label on actonce.commands using gin (labels jsonb_path_ops) where labels is not null;
 create unique index commands_by_intent on actonce.commands (intent_key, fleet, intent_round)
     where intent_key is not null;
@@ -106,6 +108,8 @@ create table actonce.outcomes (
     primary key (fleet, number)
 );
 create index outcomes_to_review on actonce.outcomes (fleet, number) where needs_review;
+create index outcomes_by_worker on actonce.outcomes (worker_id) where worker_id is not null;
+create index outcomes_by_reason on actonce.outcomes (reason) where reason <> 'SUCCEEDED';
 create index outcomes_unsuccessful on actonce.outcomes (fleet, number) where state <> 'succeeded';
 
 -- The audit log. A page has one line of JSON for each command that a commit moved. Read it through

@@ -183,8 +183,17 @@ impl Store for Postgres {
         let bounds = filter.reach.bounds().cloned().unwrap_or_default();
         let starts: Vec<_> = bounds.devices.exact().chain(bounds.devices.prefixes()).collect();
         let (labels, bound_labels) = (json::to_text(&filter.labels), json::to_text(&bounds.labels));
-        let params: [&dyn Param; 7] =
-            [&fleet.as_str(), &after.as_str(), &ids, &labels, &(limit as i64), &bound_labels, &starts];
+        let presences: Vec<&str> = filter.presences.iter().map(Into::into).collect();
+        let params: [&dyn Param; 8] = [
+            &fleet.as_str(),
+            &after.as_str(),
+            &ids,
+            &labels,
+            &(limit as i64),
+            &bound_labels,
+            &starts,
+            &presences,
+        ];
         let rows = self.call(Call::Lookup, include_str!("sql/devices.sql"), &params).await?;
         rows.iter().map(|row| Ok((DeviceId::trusted(row.get(0)), record::device(row.get(1))?))).collect()
     }
