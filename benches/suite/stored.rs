@@ -161,7 +161,21 @@ async fn lists(stack: &Stack, client: &Client) {
 
 async fn pages(stack: &Stack) {
     let http = http();
-    for path in ["/metrics"] {
+    let paths = [
+        "/",
+        "/commands",
+        "/commands?state=unknown",
+        "/commands?type=rare",
+        "/command?id=needle",
+        "/review",
+        "/devices",
+        "/devices?presence=offline",
+        "/device?id=d5",
+        "/workers",
+        "/catalog",
+        "/metrics",
+    ];
+    for path in paths {
         let url = format!("{}{path}", stack.server.url());
         let get =
             async |_| http.get(&url).send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap();
