@@ -3,7 +3,7 @@
 use super::{Machine, desired::overlap, job::tied_journal};
 use crate::model::{
     Actor, Attempt, Cause, Command, Completion, Effect, Evidence, Fate, Fence, LastAction, Presence, Reading,
-    State, Witness,
+    State, StreamId, Witness,
     json::{self, Object},
     reason,
 };
@@ -16,17 +16,33 @@ impl Machine<'_, '_> {
         let actions = self.view.commands.values().map(|it| &it.command).filter(|it| it.has_side_effects());
         let Some(memory) = self.view.device.as_mut().map(|device| &mut device.memory) else { return named };
         if memory.last_action == LastAction::Untracked {
-            let in_view = actions.clone().filter_map(|it| it.status.attempts.last()).map(|it| it.fence);
+            let in_view = actions.filter_map(|it| it.status.attempts.last()).map(|it| it.fence);
             memory.last_action = LastAction::InDoubt(in_view.fold(fences.given.max(named), Fence::max));
         }
         let (LastAction::InDoubt(last) | LastAction::Settled(last)) = memory.last_action else {
             return named;
         };
-        // A worker that started after the last action cannot name it, and would never be believed.
-        let is_newcomer = named == Fence(0) && last <= fences.joined;
-        let may_be_running =
-            |it: &Command| it.status.state.is_out() || tied_journal(it, self.world.now).is_some();
-        if is_newcomer && !actions.clone().any(may_be_running) { last } else { named }
+        // A worker that started after the last action cannot name it, and would never be believed. What it
+        // says unasked may have been read before that action, and been long on its way.
+        let is_newcomer = named == Fence(0) && last <= fences.probed;
+        if is_newcomer && !self.may_be_acting() { last } else { named }
+    }
+
+    /// These streams are being asked to probe the device.
+    pub(super) fn expect_readings(&mut self, streams: &[StreamId]) {
+        if self.may_be_acting() {
+            return;
+        }
+        for stream in streams {
+            if let Some(fences) = self.world.outlets.get_mut(stream).and_then(|it| it.fences(self.device)) {
+                fences.probed = self.world.fence;
+            }
+        }
+    }
+
+    fn may_be_acting(&self) -> bool {
+        let mut actions = self.view.commands().filter(|it| it.has_side_effects());
+        actions.any(|it| it.status.state.is_out() || tied_journal(it, self.world.now).is_some())
     }
 
     /// Whether each key of `wanted` has a reading that agrees, is not cached and passes `trusted`.

@@ -27,8 +27,8 @@ struct Served {
 /// Where a stream stands among a device's attempts.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Fences {
-    /// The fleet's highest when the stream began to serve the device.
-    pub joined: Fence,
+    /// The fleet's highest when the stream was last asked to probe the device while nothing acted on it.
+    pub probed: Fence,
     /// The last attempt with side effects that the stream was given.
     pub given: Fence,
 }
@@ -101,7 +101,7 @@ impl Outlet {
         self.next_line(self.taken).filter(|_| !self.draining).map(|_| self.next_start)
     }
 
-    pub(super) fn serve(&mut self, device: &DeviceId, serves: bool, joined: Fence) {
+    pub(super) fn serve(&mut self, device: &DeviceId, serves: bool) {
         if !serves {
             self.recount(device, 0);
             self.devices.remove(device);
@@ -112,7 +112,7 @@ impl Outlet {
                     conduct: Conduct::Untried,
                     attempts_out: 0,
                     in_line: false,
-                    fences: Fences { joined, given: Fence(0) },
+                    fences: Fences::default(),
                 },
             );
         }

@@ -44,7 +44,7 @@ impl Machine<'_, '_> {
             return;
         }
         if let Some(outlet) = self.world.outlets.get_mut(&witness.stream) {
-            outlet.serve(self.device, !update.released, self.world.fence);
+            outlet.serve(self.device, !update.released);
         }
 
         let serving = serving(witness, update, before.filter(|before| before.stream == witness.stream), now);

@@ -31,6 +31,7 @@ impl Machine<'_, '_> {
         self.decision.look_again |= probe || self.servings().nth(1).is_some();
         let has_probed = self.decision.instructions.iter().any(|(_, it)| matches!(it, Instruction::Probe(_)));
         if probe && !has_probed {
+            self.expect_readings(&streams);
             let probes = streams.into_iter().map(|stream| (stream, Instruction::Probe(self.device.clone())));
             self.decision.instructions.extend(probes);
         }

@@ -182,3 +182,14 @@ fn a_worker_that_started_after_the_last_action_is_believed() {
     rig.update(DeviceUpdate { after_fence: Fence(0), ..rig.reading(json!({"valve": "open"})) });
     assert_eq!(rig.state("b"), State::Dispatched);
 }
+
+#[test]
+fn what_a_new_worker_says_unasked_may_date_from_before_the_last_action() {
+    let mut rig = Rig::with("act");
+    rig.succeed("a");
+    rig.show(json!({"valve": "shut"}));
+    rig.attach("worker", "journal");
+    rig.update(DeviceUpdate { after_fence: Fence(0), ..rig.reading(json!({"valve": "open"})) });
+    rig.submit("b", "pump");
+    assert_eq!((rig.state("b"), probes(&rig)), (State::Created, 1));
+}
