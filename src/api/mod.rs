@@ -27,9 +27,12 @@ use crate::{
     auth::{Permission, Principal, invalid_token},
     model::{Refusal, limits},
     wire::pb::{
-        automation_service_server::AutomationServiceServer, command_service_server::CommandServiceServer,
-        device_service_server::DeviceServiceServer, fleet_service_server::FleetServiceServer,
-        token_service_server::TokenServiceServer, worker_service_server::WorkerServiceServer,
+        automation_service_server::AutomationServiceServer,
+        command_service_server::{CommandService, CommandServiceServer},
+        device_service_server::DeviceServiceServer,
+        fleet_service_server::FleetServiceServer,
+        token_service_server::TokenServiceServer,
+        worker_service_server::WorkerServiceServer,
     },
 };
 
@@ -39,6 +42,11 @@ type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 #[derive(Clone)]
 struct Api {
     homes: Homes,
+}
+
+/// The callers' service with no transport in front of it. Each request must carry its `Principal`.
+pub fn command_service(homes: Homes) -> impl CommandService {
+    Api { homes }
 }
 
 fn services(homes: &Homes) -> Routes {
