@@ -25,14 +25,13 @@ fn failure(seed: u64, outcome: &Outcome) -> Option<String> {
     (!problems.is_empty()).then(|| format!("seed {seed}: {}", problems.join("\n    ")))
 }
 
-/// Runs the seeds, and fails once a few of them have.
+/// Runs the seeds, and stops at the first that fails.
 pub fn pass(seeds: Range<u64>, faults: Option<&[Fault]>) -> Totals {
-    let (mut totals, mut failures) = (Totals::default(), Vec::new());
+    let mut totals = Totals::default();
     for seed in seeds {
         let outcome = run(Plan { seed, faults, is_told: false });
-        failures.extend(failure(seed, &outcome));
-        if failures.len() >= 20 {
-            break;
+        if let Some(failure) = failure(seed, &outcome) {
+            panic!("{failure}\nTo replay it: SEEDS={seed} cargo test --test sim -- --ignored --nocapture");
         }
         totals.commands += outcome.verdict.commands;
         totals.actions += outcome.actions;
@@ -42,7 +41,7 @@ pub fn pass(seeds: Range<u64>, faults: Option<&[Fault]>) -> Totals {
             *totals.struck.entry(fault).or_default() += count;
         }
     }
-    assert!(failures.is_empty(), "{}\nSee docs/testing.md for how to replay a seed.", failures.join("\n"));
+
     totals
 }
 
@@ -73,6 +72,15 @@ fn a_seed_replays_exactly() {
         assert!(first.len() > 50);
         let difference = first.iter().zip(&second).find(|(first, second)| first != second);
         assert_eq!((difference, first.len()), (None, second.len()), "seed {seed}");
+    }
+}
+
+#[test]
+fn each_safeguard_that_the_script_removes_is_there_once() {
+    for entry in include_str!("safeguards.txt").split("\n\n") {
+        let [name, file, safeguard, _] = entry.lines().collect::<Vec<_>>()[..] else { panic!("{entry}") };
+        let source = std::fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert_eq!(source.matches(safeguard).count(), 1, "Update tests/sim/safeguards.txt: {name}");
     }
 }
 
