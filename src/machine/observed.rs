@@ -24,7 +24,7 @@ impl Machine<'_, '_> {
         };
         // A worker that started after the last action cannot name it, and would never be believed. What it
         // says unasked may have been read before that action, and been long on its way.
-        let is_newcomer = named == Fence(0) && last <= fences.probed;
+        let is_newcomer = named == Fence(0) && fences.given < last && last <= fences.probed;
         if is_newcomer && !self.may_be_acting() { last } else { named }
     }
 
