@@ -133,12 +133,20 @@ impl Tracked {
         self.changed = true;
         if self.command.status.state.is_done() {
             self.take_late(finding);
-        } else if is_latest || finding.fate == Fate::Succeeded {
+        } else if is_latest || finding.fate == Fate::Succeeded || self.is_asking_in_vain() {
             self.conclude(finding);
         } else {
             self.command.status.effect = self.command.status.proven_effect();
         }
         None
+    }
+
+    /// It waits for answers, and every attempt is already proven not to have acted.
+    fn is_asking_in_vain(&self) -> bool {
+        let status = &self.command.status;
+        status.state == State::Reconciling
+            && status.retry_time.is_none()
+            && status.proven_effect() == Effect::None
     }
 
     fn weigh(&self, witness: &Witness, report: &Report, now: Timestamp) -> Finding {

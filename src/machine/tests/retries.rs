@@ -184,3 +184,16 @@ fn proof_about_an_earlier_attempt_does_not_free_the_latest() {
     rig.advance(HOUR);
     assert_eq!((rig.state("a"), rig.deliveries()), (State::Unknown, vec!["a", "a"]));
 }
+
+#[test]
+fn a_cancel_between_attempts_is_done_once_the_earlier_one_is_proven_not_sent() {
+    let mut rig = Rig::with("set");
+    let proof = rig.word("a", ReportStatus::NotSent);
+    rig.report("a", ReportStatus::Unknown);
+    rig.advance(250);
+    rig.report("a", ReportStatus::NotSent);
+    rig.feed(cancellation("a")).unwrap();
+    assert_eq!((rig.deliveries().len(), rig.state("a")), (2, State::Reconciling));
+    rig.tell(proof);
+    assert_eq!(rig.outcome("a"), (State::Cancelled, Effect::None));
+}
