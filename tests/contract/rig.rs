@@ -6,7 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use actonce::{automation::AutomationStore,
+use actonce::{
+    automation::AutomationStore,
     engine::{Batch, Head, Read, Snapshot, Store, StoreResult, Written},
     machine::{self, CancelRequest, Decision, Input, Outlet, Settings, View, World},
     model::{
@@ -52,7 +53,7 @@ enum Behind {
 
 pub struct Rig {
     pub store: Arc<dyn Store>,
-pub documents: Arc<dyn AutomationStore>,
+    pub documents: Arc<dyn AutomationStore>,
     pub fleet: Fleet,
     behind: Behind,
 }

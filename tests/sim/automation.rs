@@ -10,7 +10,11 @@ use actonce::model::{
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{checker::{History, Rule, Violation}, replica::Replica, world::World};
+use crate::{
+    checker::{History, Rule, Violation},
+    replica::Replica,
+    world::World,
+};
 
 /// Each schedule has one slot in a run, two or three seconds after its start.
 pub const CATALOG: &str = r#"
@@ -34,7 +38,11 @@ inputs = { first = "scheduled 1", second = "scheduled 2", third = "scheduled 3" 
 
 /// Every run has ended, and no step acted before the one in front of it had finished acting.
 pub fn check(world: &World, history: &History) -> Vec<Violation> {
-    let violation = |rule, subject: &str, detail: &str| Violation { rule, subject: subject.into(), detail: detail.into() };
+    let violation = |rule, subject: &str, detail: &str| Violation {
+        rule,
+        subject: subject.into(),
+        detail: detail.into(),
+    };
     let mut violations = Vec::new();
     if world.database.run(|tables| tables.fleet(&world.fleet).has_runs_due()) {
         violations.push(violation(Rule::Settled, "A run or rollout", "has not ended"));
@@ -44,7 +52,11 @@ pub fn check(world: &World, history: &History) -> Vec<Violation> {
         if let Some(next) = action(step)
             && action(step - 1).is_none_or(|before| before.ended > next.began)
         {
-            violations.push(violation(Rule::LaneOrder, &next.command, "acted before the step in front of it"));
+            violations.push(violation(
+                Rule::LaneOrder,
+                &next.command,
+                "acted before the step in front of it",
+            ));
         }
     }
     violations

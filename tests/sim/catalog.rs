@@ -28,10 +28,10 @@ pub fn side_effect(type_name: &str) -> SideEffect {
 
 pub fn text(devices: usize) -> String {
     let mut text = String::new();
-for (index, name) in DEVICES.iter().rev().enumerate() {
-let wake = if index == 0 { "wake = 'wake'" } else { "" };
-writeln!(text, "[devices.{name}]\nlabels.in_use = '{}'\n{wake}", index < devices).unwrap();
-}
+    for (index, name) in DEVICES.iter().rev().enumerate() {
+        let wake = if index == 0 { "wake = 'wake'" } else { "" };
+        writeln!(text, "[devices.{name}]\nlabels.in_use = '{}'\n{wake}", index < devices).unwrap();
+    }
     for (name, side_effect, rest) in TYPES {
         let (ack, execution) = (ACK_TIMEOUT.as_millis(), EXECUTION_TIMEOUT.as_millis());
         writeln!(

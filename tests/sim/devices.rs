@@ -90,7 +90,10 @@ impl Driver {
             device: attempt.device_id.to_string(),
             lane: attempt.lane.to_string(),
             side_effect: catalog::side_effect(&execution.type_name),
-            purpose: execution.params.get("purpose").map(|it| format!("{}: {}", attempt.device_id, it.as_str().unwrap())),
+            purpose: execution
+                .params
+                .get("purpose")
+                .map(|it| format!("{}: {}", attempt.device_id, it.as_str().unwrap())),
             journal: self.lineage.clone(),
             claimed_after: start_before - ACK_TIMEOUT,
             began: now,

@@ -19,15 +19,17 @@ pub fn is_quiet(world: &World) -> bool {
         let fleet = tables.fleet(&world.fleet);
         let lines: usize =
             fleet.log.iter().flat_map(|page| &page.entries).map(|entry| entry.transitions.len()).sum();
-        !fleet.has_runs_due() && fleet.commands.values().all(|row| match row.command.status.state {
-            State::Unknown => has_no_witness(world, &row.command),
-            state => state.is_done(),
-        }) && world
-            .state()
-            .history
-            .streams
-            .iter()
-            .all(|stream| stream.was_refused || stream.lines.len() == lines)
+        !fleet.has_runs_due()
+            && fleet.commands.values().all(|row| match row.command.status.state {
+                State::Unknown => has_no_witness(world, &row.command),
+                state => state.is_done(),
+            })
+            && world
+                .state()
+                .history
+                .streams
+                .iter()
+                .all(|stream| stream.was_refused || stream.lines.len() == lines)
     })
 }
 

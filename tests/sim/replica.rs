@@ -7,7 +7,8 @@ use std::{
 
 use actonce::{
     api::Home,
-    auth::Tokens, automation::Automation,
+    auth::Tokens,
+    automation::Automation,
     engine::{self, Engine, Options},
     postgres::Postgres,
 };
@@ -43,7 +44,11 @@ pub async fn keep_running(world: Arc<World>, slot: u64) {
             engine::Replica { id: Uuid::from_u64_pair(slot, life), name: process.name.as_str().into() };
         let starting = Engine::start(store.clone(), Options { replica, history_retention: None });
         if let Some(Ok(engine)) = process.host(starting).await {
-            let home = Home { engine: engine.clone(), automation: Automation::start(engine.clone(), store), tokens: TOKENS.clone() };
+            let home = Home {
+                engine: engine.clone(),
+                automation: Automation::start(engine.clone(), store),
+                tokens: TOKENS.clone(),
+            };
             let replica = Arc::new(Replica { process: process.clone(), home, calls: TaskTracker::new() });
             world.state().replicas.push(replica.clone());
             let close_port = || world.state().replicas.retain(|other| !Arc::ptr_eq(other, &replica));

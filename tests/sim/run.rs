@@ -12,7 +12,8 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    automation, callers::Caller,
+    automation,
+    callers::Caller,
     catalog::{self, DEVICES},
     checker::{self, Rule, Verdict, Violation},
     devices::Device,
@@ -65,11 +66,11 @@ pub fn run(plan: Plan) -> Outcome {
         let world = World::new(plan.seed, plan.is_told);
         let faults = plan.faults.map_or_else(|| world.choose_faults(), <[_]>::to_vec);
         let is_automated = world.percent(40);
-let devices = set_up(&world, &faults, is_automated).await;
-if is_automated {
-at_some_time(&world, automation::start_run(world.clone()));
-at_some_time(&world, automation::start_rollout(world.clone()));
-}
+        let devices = set_up(&world, &faults, is_automated).await;
+        if is_automated {
+            at_some_time(&world, automation::start_run(world.clone()));
+            at_some_time(&world, automation::start_rollout(world.clone()));
+        }
         wreak(&world, faults, devices).await;
         let mut stuck = DEVICES[DEVICES.len() - devices..].to_vec();
         let _ = timeout(PATIENCE, recover(&world, &mut stuck)).await;
@@ -82,7 +83,7 @@ at_some_time(&world, automation::start_rollout(world.clone()));
             detail: "takes no new command, though the faults have stopped".into(),
         }));
         verdict.violations.extend(automation::check(&world, &history));
-// This also breaks the cycle between the world and its replicas.
+        // This also breaks the cycle between the world and its replicas.
         let struck = std::mem::take(&mut *world.state()).struck;
         Outcome {
             verdict,
@@ -113,9 +114,9 @@ async fn set_up(world: &Arc<World>, faults: &[Fault], is_automated: bool) -> usi
         }
     };
     let (devices, workers) = (world.roll(1..=3) as usize, world.roll(1..=3) as usize);
-let text = catalog::text(devices) + if is_automated { automation::CATALOG } else { "" };
-replica.engine().apply(&world.fleet, &text, false).await.unwrap();
-replica.home.automation.notice_catalog(&world.fleet).await.unwrap();
+    let text = catalog::text(devices) + if is_automated { automation::CATALOG } else { "" };
+    replica.engine().apply(&world.fleet, &text, false).await.unwrap();
+    replica.home.automation.notice_catalog(&world.fleet).await.unwrap();
 
     for worker in 0..workers {
         let in_use = DEVICES.iter().rev().take(devices).enumerate();

@@ -61,7 +61,13 @@ impl FleetTables {
         Ok(())
     }
 
-    fn lease(&mut self, kind: Kind, lease: Lease, limit: usize, is_chosen: impl Fn(&Document) -> bool) -> Vec<Found> {
+    fn lease(
+        &mut self,
+        kind: Kind,
+        lease: Lease,
+        limit: usize,
+        is_chosen: impl Fn(&Document) -> bool,
+    ) -> Vec<Found> {
         let chosen = self.documents.values_mut().filter(|it| it.kind == kind && is_chosen(it));
         let leased = chosen.take(limit).map(|document| {
             (document.driver, document.due) = (Some(lease.driver), Some(lease.until));
@@ -71,9 +77,12 @@ impl FleetTables {
     }
 
     fn forget(&mut self, kind: Kind, before: Timestamp) -> bool {
-        let is_old = |it: &Document| it.kind == kind && it.due.is_none() && it.time.is_some_and(|time| time < before);
+        let is_old =
+            |it: &Document| it.kind == kind && it.due.is_none() && it.time.is_some_and(|time| time < before);
         let gone: Vec<_> = self.documents.extract_if(.., |_, it| is_old(it)).map(|(_, it)| it.key).collect();
-        self.documents.retain(|_, it| !(kind == Kind::Rollout && it.kind == Kind::Targets && gone.contains(&it.parent)));
+        self.documents.retain(|_, it| {
+            !(kind == Kind::Rollout && it.kind == Kind::Targets && gone.contains(&it.parent))
+        });
         !gone.is_empty()
     }
 }
@@ -93,25 +102,47 @@ impl<R: Route> AutomationStore for Memory<R> {
         self.look(fleet, |fleet| fleet.find(kind, query)).await
     }
 
-    async fn save(&self, fleet: &Fleet, settings_version: Option<i64>, documents: &[Document]) -> StoreResult<()> {
+    async fn save(
+        &self,
+        fleet: &Fleet,
+        settings_version: Option<i64>,
+        documents: &[Document],
+    ) -> StoreResult<()> {
         let documents = documents.to_vec();
-        self.change(Call::Write, fleet, move |tables, fleet| tables.fleet(fleet).save(settings_version, documents)).await
+        self.change(Call::Write, fleet, move |tables, fleet| {
+            tables.fleet(fleet).save(settings_version, documents)
+        })
+        .await
     }
 
     async fn claim(&self, fleet: &Fleet, kind: Kind, lease: Lease, limit: usize) -> StoreResult<Vec<Found>> {
         let too_late = lease.until + lease.until.since(lease.now);
-        let is_free = move |it: &Document| it.due.is_some_and(|due| due <= lease.now || (it.driver.is_some() && due > too_late));
-        self.change(Call::Upkeep, fleet, move |tables, fleet| Ok(tables.fleet(fleet).lease(kind, lease, limit, is_free))).await
+        let is_free = move |it: &Document| {
+            it.due.is_some_and(|due| due <= lease.now || (it.driver.is_some() && due > too_late))
+        };
+        self.change(Call::Upkeep, fleet, move |tables, fleet| {
+            Ok(tables.fleet(fleet).lease(kind, lease, limit, is_free))
+        })
+        .await
     }
 
-    async fn extend(&self, fleet: &Fleet, kind: Kind, lease: Lease, keys: &[String]) -> StoreResult<Vec<String>> {
+    async fn extend(
+        &self,
+        fleet: &Fleet,
+        kind: Kind,
+        lease: Lease,
+        keys: &[String],
+    ) -> StoreResult<Vec<String>> {
         let keys = keys.to_vec();
         let is_ours = move |it: &Document| it.driver == Some(lease.driver) && keys.contains(&it.key);
-        let kept = self.change(Call::Upkeep, fleet, move |tables, fleet| Ok(tables.fleet(fleet).lease(kind, lease, usize::MAX, is_ours)));
+        let kept = self.change(Call::Upkeep, fleet, move |tables, fleet| {
+            Ok(tables.fleet(fleet).lease(kind, lease, usize::MAX, is_ours))
+        });
         Ok(kept.await?.into_iter().map(|found| found.key).collect())
     }
 
     async fn forget(&self, fleet: &Fleet, kind: Kind, before: Timestamp) -> StoreResult<bool> {
-        self.change(Call::Write, fleet, move |tables, fleet| Ok(tables.fleet(fleet).forget(kind, before))).await
+        self.change(Call::Write, fleet, move |tables, fleet| Ok(tables.fleet(fleet).forget(kind, before)))
+            .await
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use actonce::{automation::{Document, Kind},
+use actonce::{
+    automation::{Document, Kind},
     engine::{Extent, Head, StoreError, StoreResult, Written},
     machine::Settings,
     model::{
@@ -40,8 +41,8 @@ pub struct FleetTables {
     pub(super) settings: (Settings, i64),
     pub(super) devices: BTreeMap<DeviceId, Device>,
     pub(super) chain: Vec<Link>,
-/// Each with the version that is stored.
-pub(super) documents: BTreeMap<(Kind, String), Document>,
+    /// Each with the version that is stored.
+    pub(super) documents: BTreeMap<(Kind, String), Document>,
     pub(super) workers: BTreeMap<WorkerId, WorkerRow>,
 }
 
