@@ -27,9 +27,10 @@ begin
         update actonce.fleets f set epoch = open.epoch, fork_epochs = f.fork_epochs || f.epoch,
             fork_positions = f.fork_positions || (actonce.last_commit(p_fleet)).position
         where f.fleet = p_fleet;
-        -- A replica may still hold events of streams that the lost history numbered, so new ones must outrank them.
+        -- A replica may still hold events of streams that the lost history numbered, so new ones must outrank them,
+        -- even if the clock was set back.
         perform pg_advisory_xact_lock(hashtext('actonce.streams'), 0);
-        perform setval('actonce.streams', greatest(micros, nextval('actonce.streams')));
+        perform setval('actonce.streams', greatest(micros, nextval('actonce.streams') + 1000000));
         -- The machine decides what becomes of them. This only brings them before it.
         perform actonce.catch_up(p_fleet);
         update actonce.job_rows set due = least(due, clock_timestamp()) where fleet = p_fleet;

@@ -74,10 +74,13 @@ async fn a_journal_that_is_behind_what_was_heard_from_it_is_turned_away(rig: Rig
 
 async fn streams_of_a_new_epoch_outrank_any_that_the_lost_history_numbered(rig: Rig) {
     let one = replica("one");
-    let last_kept = attach(&rig, &one, "j", 0).await.unwrap();
-    rig.pass_for_restored().await;
-    rig.head().await;
-    assert!(attach(&rig, &one, "j", 0).await.unwrap().0 > last_kept.0 + 1_000_000_000);
+    // By the second restore the numbers have caught up with the clock, which then gives no lead.
+    for _ in 0..2 {
+        let last_kept = attach(&rig, &one, "j", 0).await.unwrap();
+        rig.pass_for_restored().await;
+        rig.head().await;
+        assert!(attach(&rig, &one, "j", 0).await.unwrap().0 > last_kept.0 + 1_000_000);
+    }
 }
 
 async fn a_replica_that_retires_takes_its_workers_with_it(rig: Rig) {

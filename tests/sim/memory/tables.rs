@@ -83,7 +83,7 @@ impl Tables {
                 job.due = job.due.min(now);
             }
             fleet.raise_barrier();
-            self.streams = self.streams.max(now.0);
+            self.streams = now.0.max(self.streams + 1_000_000);
         }
         self.fleet(name).head
     }
