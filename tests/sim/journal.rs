@@ -99,7 +99,7 @@ impl Journal for OpenDisk {
     async fn renew(&self) -> io::Result<()> {
         self.world.latency().await;
         let mut disk = self.disk.lock().unwrap();
-        disk.id = JournalId::trusted(&format!("{}+", disk.id));
+        disk.id = JournalId::trusted(&format!("{}+{}", disk.id, self.process.name));
         Ok(())
     }
 
