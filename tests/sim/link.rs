@@ -24,13 +24,15 @@ use crate::{
 
 type ToWorker = mpsc::UnboundedSender<Result<pb::AttachResponse, Status>>;
 
+type Newest = mpsc::WeakUnboundedSender<Result<pb::AttachResponse, Status>>;
+
 #[derive(Clone)]
 pub struct Network {
     world: Arc<World>,
     worker: Arc<Process>,
     clock: Clock,
     /// An instruction that was held back arrives on whichever stream the worker then has.
-    newest: Arc<Mutex<Option<mpsc::WeakUnboundedSender<Result<pb::AttachResponse, Status>>>>>,
+    newest: Arc<Mutex<Option<Newest>>>,
 }
 
 impl Link for Network {
