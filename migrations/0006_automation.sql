@@ -56,7 +56,8 @@ begin
         set version = a.version + 1, time = d.time, due = d.due, driver = d.driver, body = d.body
         returning a.version into stored;
         if stored <> d.version + 1 then
-            raise serialization_failure using message = 'Another writer got there first.';
+            -- Not a serialization failure, which the caller would answer by sending the same again.
+            raise unique_violation using message = 'Another writer got there first.';
         end if;
     end loop;
     return true;
