@@ -22,8 +22,8 @@ begin
     if p_force or stored.epoch = p_rewound or (
         stored.history <> history and not (p_lossless_failover and left(stored.history, -8) = left(history, -8))
     ) then
-        -- From the clock, so that restoring one backup twice gives two epochs.
-        epoch := greatest(micros, stored.epoch + 1);
+        -- Restoring one backup twice must give two epochs: by the clock, or by chance if that was set back.
+        epoch := case when micros > stored.epoch then micros else stored.epoch + 1 + (random() * 1e9)::bigint end;
         update actonce.fleets f set epoch = open.epoch, fork_epochs = f.fork_epochs || f.epoch,
             fork_positions = f.fork_positions || (actonce.last_commit(p_fleet)).position
         where f.fleet = p_fleet;

@@ -146,3 +146,19 @@ async fn a_stream_from_before_a_restore_does_not_outrank_its_workers_next() {
     old.end().await;
     assert_only_the_query_runs(&server).await;
 }
+
+#[tokio::test]
+async fn one_backup_restored_twice_gets_two_epochs_even_if_the_clock_was_set_back() {
+    let (database, mut server) = start(CATALOG).await;
+    server.kill();
+    let mut epochs = Vec::new();
+    for _ in 0..2 {
+        database.execute("UPDATE actonce.fleets SET epoch = 4000000000000000").await;
+        run(actonce(&["recover", "--database-url", &database.url()])).await.exits(0);
+        epochs.push(database.value::<i64>("SELECT epoch FROM actonce.fleets").await);
+    }
+    assert!(
+        epochs[0] != epochs[1] && epochs.iter().all(|epoch| *epoch > 4_000_000_000_000_000),
+        "{epochs:?}"
+    );
+}

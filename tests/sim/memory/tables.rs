@@ -78,7 +78,8 @@ impl Tables {
         if fleet.timeline != timeline || Some(fleet.head.epoch) == rewound {
             fleet.timeline = timeline;
             fleet.forks.push((fleet.head.epoch, fleet.head.position));
-            fleet.head.epoch = Epoch(now.0.max(fleet.head.epoch.0 + 1));
+            // The timeline stands in for the random part, which sets two restores of one backup apart.
+            fleet.head.epoch = Epoch(now.0.max(fleet.head.epoch.0 + 1 + i64::from(timeline) * 1000));
             for job in fleet.commands.values_mut().filter_map(|row| row.job.as_mut()) {
                 job.due = job.due.min(now);
             }
