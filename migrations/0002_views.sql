@@ -44,15 +44,22 @@ where joined_to is null and first_status is not null
 create function actonce.number_after(p_position bigint) returns bigint language sql immutable
 return (p_position + 1) << 16;
 
+-- The planner cannot know how few commands are this recent, and left to itself would scan them all.
+create function actonce.first_jobs_after(p_fleet text, p_position bigint) returns setof actonce.first_jobs
+language plpgsql stable rows 100
+set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
+begin
+    return query select * from actonce.first_jobs where fleet = p_fleet and number >= actonce.number_after(p_position);
+end $$;
+
 -- The claimed-job table: one row for each command that the server still has work to do for, with who claimed
 -- it, the fence and the next deadline. A command that is dispatched as it is created gets a row in job_rows
 -- only if it is still out at the next sweep, so a fast command never writes one.
 create view actonce.jobs as
 select * from actonce.job_rows
 union all
-select recent.* from actonce.fleets f cross join lateral (
-    select * from actonce.first_jobs where fleet = f.fleet and number >= actonce.number_after(f.caught_up) offset 0
-) recent;
+select recent.* from actonce.fleets f cross join lateral actonce.first_jobs_after(f.fleet, f.caught_up) recent;
 
 -- Each worker's latest stream, and whether it is attached.
 create view actonce.roster as
