@@ -12,6 +12,7 @@ mod crashes;
 mod database_faults;
 mod database_urls;
 mod deadlines;
+mod deploy;
 mod dev;
 mod doctor;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,5 @@
+# Two replicas and no workers.
+image:
+  repository: registry.example.com/actonce
+database:
+  secretName: actonce-database
