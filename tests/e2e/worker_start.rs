@@ -1,4 +1,4 @@
-//! What `actonce worker exec` does before it has reached a server.
+//! What `actonce worker` does before it has reached a server.
 
 use crate::harness::*;
 
@@ -18,6 +18,20 @@ async fn a_mistake_is_named_and_leaves_no_journal() {
         assert_ne!(run(command).await.says(advice).code, Some(0));
         assert!(!folder.path().join("journal").exists());
     }
+}
+
+#[tokio::test]
+async fn a_misspelt_preset_is_answered_with_every_name_that_would_do() {
+    let (folder, nobody) = (scratch(), Port::reserve());
+    let mut command = actonce(&["worker", "mqtt", "--id", "w1", "--journal", "journal", "--preset", "nativ"]);
+    command.args([
+        "--server",
+        &nobody.address.to_string(),
+        "--broker",
+        &format!("mqtt://{}", nobody.address),
+    ]);
+    command.current_dir(&folder);
+    run(command).await.exits(1).says("Did you mean \"native\"?").says("zigbee2mqtt-confirmed, native.");
 }
 
 #[tokio::test]

@@ -23,6 +23,8 @@ pub struct Source {
     /// These win over the file's `[vars]`.
     pub vars: Vec<(String, String)>,
     pub devices: Vec<Listed>,
+    /// Names that `--preset` takes too, but that no file can build on.
+    pub other_presets: &'static [&'static str],
 }
 
 impl Source {
@@ -41,7 +43,8 @@ impl Source {
         keys: &[&str],
         read: impl FnOnce(&Layers) -> Result<T, Refusal>,
     ) -> Result<T, InvalidSetting> {
-        descend(&self.text, &[], presets, keys, read).map_err(|Refusal { message, .. }| {
+        let others = if self.is_file { &[] } else { self.other_presets };
+        descend(&self.text, &[], presets, others, keys, read).map_err(|Refusal { message, .. }| {
             InvalidSetting(match message.strip_prefix("line ").and_then(|rest| rest.split_once(": ")) {
                 Some(_) if self.is_file => format!("{}, {message}", self.name),
                 Some((_, problem)) => problem.into(),
@@ -55,6 +58,7 @@ fn descend<T>(
     text: &str,
     above: &[Entry],
     presets: Presets,
+    others: &[&str],
     keys: &[&str],
     read: impl FnOnce(&Layers) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
@@ -64,12 +68,13 @@ fn descend<T>(
     root.key = "the file";
     let roots = [above, &[root]].concat();
     let Some(base) = root.table(keys)?.get("preset") else { return read(&Layers::of(&roots, keys)?) };
-    let (name, names) = (base.text()?, || presets.iter().map(|(name, _)| *name));
+    let (name, names) =
+        (base.text()?, || presets.iter().map(|(name, _)| *name).chain(others.iter().copied()));
     let (_, text) = presets.iter().find(|(known, _)| *known == name).ok_or_else(|| {
         let (meant, all) = (did_you_mean(name, names()), names().collect::<Vec<_>>().join(", "));
         base.refuse(format!("There is no preset {name:?}.{meant} Use one of {all}."))
     })?;
-    descend(text, &roots, presets, keys, read)
+    descend(text, &roots, presets, others, keys, read)
 }
 
 /// One table as each layer has it, topmost first.

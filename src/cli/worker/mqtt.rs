@@ -62,10 +62,13 @@ impl Args {
             password: self.password,
             tls: self.tls.into(),
         };
-        if self.config.preset.as_deref() == Some(native::PRESET) {
-            return native::serve(self.options, CAPACITY, settings, self.config.source(self.devices)?).await;
+        let is_native = self.config.preset.as_deref() == Some(native::PRESET);
+        let mut source = self.config.source(self.devices)?;
+        if is_native {
+            return native::serve(self.options, CAPACITY, settings, source).await;
         }
-        let gateway = Gateway::new(self.config.source(self.devices)?, settings)?;
+        source.other_presets = &[native::PRESET];
+        let gateway = Gateway::new(source, settings)?;
         let (worker, handler, connection) = gateway.start(self.options.worker(CAPACITY)?);
         tokio::select! {
             served = options::serve(worker, handler) => served,
