@@ -7,6 +7,7 @@
 mod automation;
 mod backlog;
 mod growth;
+#[expect(dead_code, unused_imports, reason = "only the end-to-end tests use all of it")]
 #[path = "../../tests/e2e/harness/mod.rs"]
 mod harness;
 mod headline;

@@ -25,8 +25,8 @@ const RUNS_PER_PAGE: usize = 100;
 const PREVIEWED: usize = 20_000;
 
 impl Api {
-    fn automation(&self, caller: &Principal) -> &Automation {
-        &self.homes.of(&caller.fleet).automation
+    fn automation(&self, caller: &Principal) -> Result<&Automation, Refusal> {
+        Ok(&self.homes.of(&caller.fleet)?.automation)
     }
 }
 
@@ -69,7 +69,7 @@ impl AutomationService for Api {
         let (id, wait) = (convert::new_id("run_id", &request.run_id)?, request::wait(request.wait)?);
         check_name("routine", &request.routine)?;
         let (routine, inputs) = (request.routine.parse()?, request::params(request.inputs, 0)?);
-        let automation = self.automation(&caller);
+        let automation = self.automation(&caller)?;
         let Answered { value: mut run, duplicate } =
             automation.start_run(&caller.fleet, &id, &routine, &inputs, &source).await?;
         if duplicate || !wait.is_zero() {
@@ -82,7 +82,7 @@ impl AutomationService for Api {
     async fn get_run(&self, request: Request<pb::GetRunRequest>) -> Reply<pb::GetRunResponse> {
         let (caller, request) = open(request, Permission::Read)?;
         let (id, wait) = (request.run_id.parse()?, request::wait(request.wait)?);
-        let run = self.automation(&caller).run(&caller.fleet, &caller.reach, &id, wait).await?;
+        let run = self.automation(&caller)?.run(&caller.fleet, &caller.reach, &id, wait).await?;
         Ok(Response::new(pb::GetRunResponse { run: Some(convert::run(&run)) }))
     }
 
@@ -91,7 +91,7 @@ impl AutomationService for Api {
         let (routine, before) = (request::optional(&request.routine)?, bookmark(&request.page_token)?);
         let limit = page_size(request.page_size)?.min(RUNS_PER_PAGE);
         let listed =
-            self.automation(&caller).runs(&caller.fleet, routine.as_ref(), before.as_ref(), limit).await?;
+            self.automation(&caller)?.runs(&caller.fleet, routine.as_ref(), before.as_ref(), limit).await?;
         let (runs, next_page_token) = page(listed, convert::run);
         Ok(Response::new(pb::ListRunsResponse { runs, next_page_token }))
     }
@@ -100,7 +100,7 @@ impl AutomationService for Api {
         let (caller, request) = open(request, Permission::Send)?;
         let id = request.run_id.parse()?;
         let Answered { value, duplicate } = self
-            .automation(&caller)
+            .automation(&caller)?
             .cancel_run(&caller.fleet, &caller.reach, &id, request.compensate)
             .await?;
         Ok(Response::new(pb::CancelRunResponse { run: Some(convert::run(&value)), duplicate }))
@@ -110,7 +110,7 @@ impl AutomationService for Api {
         let (caller, request) = open(request, Permission::Operate)?;
         let id = request.run_id.parse()?;
         let Answered { value, duplicate } =
-            self.automation(&caller).resume_run(&caller.fleet, &caller.reach, &id).await?;
+            self.automation(&caller)?.resume_run(&caller.fleet, &caller.reach, &id).await?;
         Ok(Response::new(pb::ResumeRunResponse { run: Some(convert::run(&value)), duplicate }))
     }
 
@@ -120,7 +120,7 @@ impl AutomationService for Api {
     ) -> Reply<pb::ListSchedulesResponse> {
         let (caller, request) = open_fleet(request, Permission::Inspect)?;
         let limit = page_size(request.page_size)?;
-        let listed = self.automation(&caller).schedules(&caller.fleet, &request.page_token, limit).await?;
+        let listed = self.automation(&caller)?.schedules(&caller.fleet, &request.page_token, limit).await?;
         Ok(Response::new(pb::ListSchedulesResponse {
             schedules: listed.items.iter().map(convert::schedule).collect(),
             next_page_token: listed.next.unwrap_or_default().to_string(),
@@ -132,7 +132,7 @@ impl AutomationService for Api {
         let (name, before, limit) =
             (request.name.parse()?, bookmark(&request.page_token)?, page_size(request.page_size)?);
         let (view, listed) =
-            self.automation(&caller).schedule(&caller.fleet, &name, before.as_ref(), limit).await?;
+            self.automation(&caller)?.schedule(&caller.fleet, &name, before.as_ref(), limit).await?;
         let (history, next_page_token) = page(listed, convert::slot);
         Ok(Response::new(pb::GetScheduleResponse {
             schedule: Some(convert::schedule(&view)),
@@ -146,8 +146,10 @@ impl AutomationService for Api {
         request: Request<pb::PauseScheduleRequest>,
     ) -> Reply<pb::PauseScheduleResponse> {
         let (caller, request) = open_fleet(request, Permission::Operate)?;
-        let is_new =
-            self.automation(&caller).set_schedule_paused(&caller.fleet, &request.name.parse()?, true).await?;
+        let is_new = self
+            .automation(&caller)?
+            .set_schedule_paused(&caller.fleet, &request.name.parse()?, true)
+            .await?;
         Ok(Response::new(pb::PauseScheduleResponse { duplicate: !is_new }))
     }
 
@@ -157,7 +159,7 @@ impl AutomationService for Api {
     ) -> Reply<pb::ResumeScheduleResponse> {
         let (caller, request) = open_fleet(request, Permission::Operate)?;
         let is_new = self
-            .automation(&caller)
+            .automation(&caller)?
             .set_schedule_paused(&caller.fleet, &request.name.parse()?, false)
             .await?;
         Ok(Response::new(pb::ResumeScheduleResponse { duplicate: !is_new }))
@@ -171,7 +173,7 @@ impl AutomationService for Api {
         check_name("trigger_id", &request.trigger_id)?;
         let name = request.name.parse()?;
         let Answered { value, duplicate } = self
-            .automation(&caller)
+            .automation(&caller)?
             .trigger_schedule(&caller.fleet, &name, &request.trigger_id, &caller.actor)
             .await?;
         Ok(Response::new(pb::TriggerScheduleResponse { slot: Some(convert::slot(&value)), duplicate }))
@@ -183,7 +185,7 @@ impl AutomationService for Api {
     ) -> Reply<pb::StartRolloutResponse> {
         let (caller, _span, source, request) = open_source(request, Permission::Operate)?;
         let (id, plan) = (convert::new_id("rollout_id", &request.rollout_id)?, convert::plan(request.plan)?);
-        let automation = self.automation(&caller);
+        let automation = self.automation(&caller)?;
         if request.dry_run {
             let preview = automation.preview_rollout(&caller.fleet, &id, &plan, &source).await?;
             let device_ids = preview.devices.iter().take(PREVIEWED).map(ToString::to_string).collect();
@@ -205,7 +207,7 @@ impl AutomationService for Api {
     async fn get_rollout(&self, request: Request<pb::GetRolloutRequest>) -> Reply<pb::GetRolloutResponse> {
         let (caller, request) = open(request, Permission::Read)?;
         let (id, wait) = (request.rollout_id.parse()?, request::wait(request.wait)?);
-        let rollout = self.automation(&caller).rollout(&caller.fleet, &caller.reach, &id, wait).await?;
+        let rollout = self.automation(&caller)?.rollout(&caller.fleet, &caller.reach, &id, wait).await?;
         Ok(Response::new(pb::GetRolloutResponse { rollout: Some(convert::rollout(&rollout)) }))
     }
 
@@ -216,7 +218,7 @@ impl AutomationService for Api {
         let (caller, request) = open_fleet(request, Permission::Read)?;
         let (before, limit) =
             (bookmark(&request.page_token)?, page_size(request.page_size)?.min(RUNS_PER_PAGE));
-        let listed = self.automation(&caller).rollouts(&caller.fleet, before.as_ref(), limit).await?;
+        let listed = self.automation(&caller)?.rollouts(&caller.fleet, before.as_ref(), limit).await?;
         let (rollouts, next_page_token) = page(listed, convert::rollout);
         Ok(Response::new(pb::ListRolloutsResponse { rollouts, next_page_token }))
     }
@@ -230,7 +232,7 @@ impl AutomationService for Api {
         let from =
             Some(&request.page_token).filter(|token| !token.is_empty()).map_or(Ok(0), |token| token.parse());
         let (from, limit) = (from.map_err(|_| malformed_page_token())?, page_size(request.page_size)?);
-        let (automation, id) = (self.automation(&caller), request.rollout_id.parse()?);
+        let (automation, id) = (self.automation(&caller)?, request.rollout_id.parse()?);
         let rollout = automation.rollout(&caller.fleet, &caller.reach, &id, Duration::ZERO).await?;
         let listed = automation.rollout_targets(&caller.fleet, &rollout, &verdicts, from, limit).await?;
         Ok(Response::new(pb::ListRolloutTargetsResponse {
@@ -247,7 +249,7 @@ impl AutomationService for Api {
         let (id, steering) =
             (request.rollout_id.parse()?, request.steering().known().ok_or_else(|| missing("steering"))?);
         let Answered { value, duplicate } =
-            self.automation(&caller).steer_rollout(&caller.fleet, &caller.reach, &id, steering).await?;
+            self.automation(&caller)?.steer_rollout(&caller.fleet, &caller.reach, &id, steering).await?;
         Ok(Response::new(pb::SteerRolloutResponse { rollout: Some(convert::rollout(&value)), duplicate }))
     }
 }

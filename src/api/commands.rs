@@ -73,7 +73,7 @@ impl CommandService for Api {
         span.record("correlation_id", submission.spec.correlation_id.as_str());
         let _share = caller.carry(std::slice::from_ref(&submission))?;
         let submitted =
-            self.homes.within(&caller).submit_one(submission, request::wait(request.wait)?).await?;
+            self.homes.within(&caller)?.submit_one(submission, request::wait(request.wait)?).await?;
         Ok(Response::new(response(&submitted, Detail::Full)))
     }
 
@@ -91,7 +91,7 @@ impl CommandService for Api {
         let checked = request.commands.into_iter().map(|wire| submission(wire, &origin, &caller));
         let refusals: Vec<_> = checked.map(|checked| checked.map(|it| submissions.push(it)).err()).collect();
         let _share = caller.carry(&submissions)?;
-        let mut taken = self.homes.within(&caller).submit(submissions, wait).await?.into_iter();
+        let mut taken = self.homes.within(&caller)?.submit(submissions, wait).await?.into_iter();
         let results: Vec<_> =
             refusals.into_iter().filter_map(|refusal| refusal.map(Err).or_else(|| taken.next())).collect();
 
@@ -109,7 +109,7 @@ impl CommandService for Api {
         let (caller, request) = open(request, Permission::Read)?;
         let id = request.command_id.parse()?;
         let (command, transitions) =
-            self.homes.within(&caller).history(&id, request::wait(request.wait)?).await?;
+            self.homes.within(&caller)?.history(&id, request::wait(request.wait)?).await?;
         let transitions = transitions.iter().map(receipt::transition).collect();
         let command = Some(pb::Command { transitions, ..receipt(&command, Detail::Full) });
         Ok(Response::new(pb::GetCommandResponse { command }))
@@ -127,7 +127,7 @@ impl CommandService for Api {
             before: request::page_token(&request.page_token)?,
             limit: request::page_size(request.page_size)?,
         };
-        let mut page = self.homes.within(&caller).list(listing).await?;
+        let mut page = self.homes.within(&caller)?.list(listing).await?;
         let mut bytes = 0;
         let fitting = page.commands.iter().take_while(|command| {
             bytes += Detail::Full.bytes(command);
@@ -158,7 +158,7 @@ impl CommandService for Api {
             Some(WireStart::FromBeginning(false)) | None => Start::Now,
         };
         let filter = request::filter(request.filter)?;
-        let reader = self.homes.within(&caller).outcomes(start, filter, request.all_transitions).await?;
+        let reader = self.homes.within(&caller)?.outcomes(start, filter, request.all_transitions).await?;
         // It is polled only when the connection has room, so a slow reader holds nothing but its place.
         Ok(Response::new(Box::pin(stream::try_unfold(reader, async |mut reader| {
             let next = reader.next().await?;
@@ -180,10 +180,10 @@ impl CommandService for Api {
         };
         // Closing one of these unseen would silence a step or a slot that is yet to come.
         if let Err(reserved) = request::check_not_reserved(&cancel.id) {
-            let engine = &self.homes.of(&caller.fleet).engine;
+            let engine = &self.homes.of(&caller.fleet)?.engine;
             engine.get(&caller.fleet, &cancel.id, Duration::ZERO).await?.ok_or(reserved)?;
         }
-        let cancelled = self.homes.within(&caller).cancel(cancel).await?;
+        let cancelled = self.homes.within(&caller)?.cancel(cancel).await?;
         Ok(Response::new(pb::CancelCommandResponse {
             cancellation: cancelled.cancellation.into(),
             command: Some(receipt(&cancelled.command, Detail::Full)),
@@ -204,7 +204,7 @@ impl CommandService for Api {
             request.compensation.zip(origin).map(|(wire, (_, origin))| request::partial_spec(wire, &origin));
         let compensation =
             compensation.transpose()?.map(|(spec, expiration)| Compensation { spec, expiration });
-        let resolved = self.homes.within(&caller).resolve(&id, &resolution, step, compensation).await?;
+        let resolved = self.homes.within(&caller)?.resolve(&id, &resolution, step, compensation).await?;
         Ok(Response::new(pb::ResolveCommandResponse {
             command: Some(receipt(&resolved.command, Detail::Full)),
             compensation: resolved.compensation.map(|command| receipt(&command, Detail::Full)),
@@ -222,7 +222,7 @@ impl CommandService for Api {
             .transpose()?;
         let (filter, before) = (request::filter(request.filter)?, request::page_token(&request.page_token)?);
         let listing = Listing { filter, before, limit: RULINGS, ..Listing::default() };
-        let page = self.homes.within(&caller).resolve_page(listing, resolution.as_ref()).await?;
+        let page = self.homes.within(&caller)?.resolve_page(listing, resolution.as_ref()).await?;
         let detail = Detail::fitting(page.commands.iter());
         Ok(Response::new(pb::ResolveCommandsResponse {
             commands: page.commands.iter().map(|command| receipt(command, detail)).collect(),

@@ -18,7 +18,7 @@ use crate::{
 impl DeviceService for Api {
     async fn get_device(&self, request: Request<pb::GetDeviceRequest>) -> Reply<pb::GetDeviceResponse> {
         let (caller, request) = open(request, Permission::Read)?;
-        let view = self.homes.within(&caller).device(&request.device_id.parse()?).await?;
+        let view = self.homes.within(&caller)?.device(&request.device_id.parse()?).await?;
         Ok(Response::new(pb::GetDeviceResponse { device: Some(fleet::device(view)) }))
     }
 
@@ -27,7 +27,7 @@ impl DeviceService for Api {
         let (filter, limit) = (fleet::device_filter(request.filter)?, request::page_size(request.page_size)?);
         let after = request::optional(&request.page_token).map_err(|_| request::malformed_page_token())?;
         let (views, next) =
-            self.homes.within(&caller).devices(filter, after.unwrap_or_default(), limit).await?;
+            self.homes.within(&caller)?.devices(filter, after.unwrap_or_default(), limit).await?;
         let devices = views.into_iter().map(fleet::device).collect();
         Ok(Response::new(pb::ListDevicesResponse { devices, next_page_token: text(&next) }))
     }
@@ -39,7 +39,7 @@ impl DeviceService for Api {
         request: Request<pb::StreamDevicesRequest>,
     ) -> Reply<Self::StreamDevicesStream> {
         let (caller, request) = open(request, Permission::Read)?;
-        let reader = self.homes.within(&caller).watch_devices(fleet::device_filter(request.filter)?);
+        let reader = self.homes.within(&caller)?.watch_devices(fleet::device_filter(request.filter)?);
         Ok(Response::new(Box::pin(stream::try_unfold(reader, async |mut reader| {
             let changes = reader.next().await?;
             let devices = changes.devices.into_iter().map(fleet::device).collect();
@@ -60,7 +60,7 @@ impl DeviceService for Api {
         }
         let _share = caller.carry_weights(changes.iter().map(|_| 0))?;
         let ids: Vec<_> = changes.iter().map(|(id, _)| id.to_string()).collect();
-        for (id, result) in ids.into_iter().zip(self.homes.within(&caller).relabel(changes).await?) {
+        for (id, result) in ids.into_iter().zip(self.homes.within(&caller)?.relabel(changes).await?) {
             match result {
                 Ok(changed) => response.changed += u32::from(changed),
                 Err(refusal) => drop(response.refused.insert(id, refusal.message)),
@@ -74,7 +74,7 @@ impl DeviceService for Api {
         request: Request<pb::RemoveDeviceRequest>,
     ) -> Reply<pb::RemoveDeviceResponse> {
         let (caller, request) = open(request, Permission::Operate)?;
-        self.homes.within(&caller).remove_device(&request.device_id.parse()?).await?;
+        self.homes.within(&caller)?.remove_device(&request.device_id.parse()?).await?;
         Ok(Response::new(pb::RemoveDeviceResponse {}))
     }
 }

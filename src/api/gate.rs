@@ -62,7 +62,7 @@ impl Gate {
 
     /// Comes before the body is read, so a stranger's costs nothing.
     pub(super) async fn admit(&self, token: Option<&str>) -> Result<Pass, Refusal> {
-        let caller = self.0.homes.authenticate(token).await?;
+        let caller = self.0.homes.admit(token).await?;
         Ok(Pass { _share: caller.enter()?, caller })
     }
 

@@ -1,5 +1,7 @@
 //! Where each fleet lives, and whose request this is.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, header::AUTHORIZATION};
 
 use crate::{
@@ -17,32 +19,62 @@ pub struct Home {
     pub tokens: Tokens,
 }
 
+/// Maps fleets to their databases.
+pub trait Directory: Send + Sync + 'static {
+    /// Once this has succeeded for a fleet it always does, so no call is refused half way.
+    fn home(&self, fleet: &str) -> Result<&Home, Refusal>;
+
+    /// Whether a call of this fleet may begin now.
+    fn admit(&self, _fleet: &str) -> Result<(), Refusal> {
+        Ok(())
+    }
+}
+
+impl Directory for Home {
+    fn home(&self, _: &str) -> Result<&Home, Refusal> {
+        Ok(self)
+    }
+}
+
 #[derive(Clone)]
 pub struct Homes {
-    home: Home,
+    directory: Arc<dyn Directory>,
     /// Who a request without a token is from, on a server that asks for none.
     anonymous: Option<Principal>,
 }
 
 impl Homes {
-    pub fn new(home: Home, asks_for_tokens: bool) -> Self {
-        Self { home, anonymous: (!asks_for_tokens).then(Principal::anonymous) }
+    pub fn new(directory: impl Directory, asks_for_tokens: bool) -> Self {
+        Self { directory: Arc::new(directory), anonymous: (!asks_for_tokens).then(Principal::anonymous) }
     }
 
-    /// The one place that maps a fleet to its database.
-    pub fn of(&self, _fleet: &str) -> &Home {
-        &self.home
+    pub fn of(&self, fleet: &str) -> Result<&Home, Refusal> {
+        self.directory.home(fleet)
+    }
+
+    /// The same, unless the fleet's calls are being refused.
+    pub fn serving(&self, fleet: &str) -> Result<&Home, Refusal> {
+        self.directory.admit(fleet).and_then(|()| self.of(fleet))
     }
 
     /// The caller's fleet, as far as its limits go.
-    pub fn within(&self, caller: &Principal) -> Within {
-        self.of(&caller.fleet).engine.within(&caller.fleet, &caller.reach)
+    pub fn within(&self, caller: &Principal) -> Result<Within, Refusal> {
+        Ok(self.of(&caller.fleet)?.engine.within(&caller.fleet, &caller.reach))
+    }
+
+    /// The caller, if its fleet can be served. That is asked first, since the wrong database would call a good
+    /// token invalid.
+    pub async fn admit(&self, token: Option<&str>) -> Result<Principal, Refusal> {
+        if token.is_some() || self.anonymous.is_some() {
+            self.directory.admit(auth::named_fleet(token))?;
+        }
+        self.authenticate(token).await
     }
 
     /// A token that is given counts even where none is needed, so that its fleet and limits can be tried out.
     pub async fn authenticate(&self, token: Option<&str>) -> Result<Principal, Refusal> {
         match token {
-            Some(text) => self.of(auth::fleet_of(text).unwrap_or_default()).tokens.check(text).await,
+            Some(text) => self.of(auth::named_fleet(token))?.tokens.check(text).await,
             None => self.anonymous.clone().ok_or_else(|| {
                 let message = "This server needs a token. Pass --token, set ACTONCE_TOKEN, or send the header \
                                `authorization: Bearer TOKEN`. `actonce token create` makes one.";

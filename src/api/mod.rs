@@ -19,7 +19,7 @@ use tonic::{Request, Response, Status, service::Routes};
 pub use self::{
     connect::{HttpError, json_routes},
     gate::Gate,
-    homes::{Home, Homes, bearer},
+    homes::{Directory, Home, Homes, bearer},
     tokens::TokenApi,
     workers::attach_stream,
 };

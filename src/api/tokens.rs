@@ -24,18 +24,18 @@ const TOKENS_PER_PAGE: usize = 10;
 pub struct TokenApi<T>(pub T);
 
 pub trait Keeps: Send + Sync + 'static {
-    fn tokens_of(&self, caller: &Principal) -> &Tokens;
+    fn tokens_of(&self, caller: &Principal) -> Result<&Tokens, Refusal>;
 }
 
 impl Keeps for Homes {
-    fn tokens_of(&self, caller: &Principal) -> &Tokens {
-        &self.of(&caller.fleet).tokens
+    fn tokens_of(&self, caller: &Principal) -> Result<&Tokens, Refusal> {
+        Ok(&self.of(&caller.fleet)?.tokens)
     }
 }
 
 impl Keeps for Tokens {
-    fn tokens_of(&self, _: &Principal) -> &Self {
-        self
+    fn tokens_of(&self, _: &Principal) -> Result<&Self, Refusal> {
+        Ok(self)
     }
 }
 
@@ -55,7 +55,7 @@ impl<T: Keeps> TokenService for TokenApi<T> {
             },
         };
         let Issued { text, token } =
-            self.0.tokens_of(&caller).create(&caller, grant, ttl(request.ttl)?).await?;
+            self.0.tokens_of(&caller)?.create(&caller, grant, ttl(request.ttl)?).await?;
         Ok(Response::new(pb::CreateTokenResponse { secret: text, token: Some(to_wire(&caller, token)) }))
     }
 
@@ -65,7 +65,7 @@ impl<T: Keeps> TokenService for TokenApi<T> {
         let after: Option<Actor> =
             request::optional(&request.page_token).map_err(|_| request::malformed_page_token())?;
         let found =
-            self.0.tokens_of(&caller).list(&caller, &after.unwrap_or_default(), TOKENS_PER_PAGE + 1).await?;
+            self.0.tokens_of(&caller)?.list(&caller, &after.unwrap_or_default(), TOKENS_PER_PAGE + 1).await?;
         let mut rest = found.into_iter().map(|token| to_wire(&caller, token));
         let tokens: Vec<_> = rest.by_ref().take(TOKENS_PER_PAGE).collect();
         let next_page_token =
@@ -79,7 +79,7 @@ impl<T: Keeps> TokenService for TokenApi<T> {
         let overlap = duration_field("overlap", request.overlap, limits::DURATION)?.unwrap_or_default();
         let Issued { text, token } = self
             .0
-            .tokens_of(&caller)
+            .tokens_of(&caller)?
             .rotate(&caller, &name(&request.name)?, overlap, ttl(request.ttl)?)
             .await?;
         Ok(Response::new(pb::RotateTokenResponse { secret: text, token: Some(to_wire(&caller, token)) }))
@@ -88,7 +88,7 @@ impl<T: Keeps> TokenService for TokenApi<T> {
     async fn revoke_token(&self, request: Request<pb::RevokeTokenRequest>) -> Reply<pb::RevokeTokenResponse> {
         let (caller, request) = open(request, Permission::Administer)?;
         check_fleet(&caller, &request.fleet)?;
-        self.0.tokens_of(&caller).revoke(&caller, &name(&request.name)?).await?;
+        self.0.tokens_of(&caller)?.revoke(&caller, &name(&request.name)?).await?;
         Ok(Response::new(pb::RevokeTokenResponse {}))
     }
 
@@ -98,7 +98,7 @@ impl<T: Keeps> TokenService for TokenApi<T> {
         let (role, reach) = (role(request.role)?.unwrap_or(usual), reach(request.limits)?);
         let minted = self
             .0
-            .tokens_of(&caller)
+            .tokens_of(&caller)?
             .mint(&caller, &request.subject, role, &reach, ttl(request.ttl)?)
             .await?;
         Ok(Response::new(pb::MintTokenResponse {

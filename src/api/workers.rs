@@ -33,7 +33,7 @@ impl WorkerService for Api {
 
     async fn attach(&self, request: Request<Streaming<pb::AttachRequest>>) -> Reply<Self::AttachStream> {
         let (caller, requests) = open(request, Permission::Attach)?;
-        Ok(Response::new(attach_stream(self.homes.of(&caller.fleet).clone(), caller, requests)))
+        Ok(Response::new(attach_stream(self.homes.of(&caller.fleet)?.clone(), caller, requests)))
     }
 }
 

@@ -16,6 +16,6 @@ pub use budget::{Quota, Share};
 pub use grant::{Grant, Permission, Role};
 pub use issue::{Issued, Minted};
 pub use principal::Principal;
-pub use secret::{Digest, fleet_of};
+pub use secret::{Digest, check_plain_name, fleet_of, named_fleet};
 pub use store::{Found, SecretStore, Token, TokenStore};
 pub use tokens::{Tokens, invalid_token};

@@ -32,8 +32,13 @@ pub fn fleet_of(text: &str) -> Option<&str> {
     (secret.len() == SECRET_DIGITS).then_some(fleet)
 }
 
+/// The fleet whose database is to judge a request with this token, or with none.
+pub fn named_fleet(token: Option<&str>) -> &str {
+    token.and_then(fleet_of).unwrap_or(Fleet::DEFAULT)
+}
+
 /// The names of fleets and tokens stand in headers, URLs and metrics as they are.
-pub(super) fn check_plain_name(what: &str, name: &str) -> Result<(), Refusal> {
+pub fn check_plain_name(what: &str, name: &str) -> Result<(), Refusal> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte));
     if is_plain && (1..=NAME_CHARACTERS).contains(&name.len()) {
         return Ok(());

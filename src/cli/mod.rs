@@ -7,18 +7,21 @@ mod cancel;
 mod database;
 pub mod dev;
 mod devices;
+mod doctor;
 mod filter;
 mod get;
 mod input;
 mod json;
 mod list;
 mod output;
+mod pages;
 mod pause;
 mod receipts;
 mod remote;
 mod resolve;
 mod send;
 mod serve;
+mod shell;
 mod signals;
 mod telemetry;
 mod token;
@@ -86,9 +89,13 @@ enum Action {
     /// Says that a database was restored. Its live unsafe commands become unknown, and are not sent.
     Recover(database::RecoverArgs),
     /// Names what is wrong with a deployment.
-    Doctor(database::DoctorArgs),
+    Doctor(doctor::Args),
     /// Measures a server's throughput and latency, with its own callers, worker and devices.
     Bench(bench::Args),
+    /// Prints a shell's completion script.
+    Completions(shell::CompletionsArgs),
+    /// Writes the man pages into a folder.
+    Man(shell::ManArgs),
 }
 
 impl Action {
@@ -117,6 +124,8 @@ impl Action {
             Self::Resume(args) => args.run().await,
             Self::Token(args) => args.run().await,
             Self::Bench(args) => args.run().await,
+            Self::Completions(args) => args.run(),
+            Self::Man(args) => args.run(),
         }
     }
 }

@@ -66,18 +66,17 @@ impl Args {
         let address = listener.local_addr()?;
         let identity = self.tls_cert.zip(self.tls_key);
         let scheme = if identity.is_some() { "https" } else { "http" };
+        let map = self.database.map(self.lossless_failover)?;
         let options = Options {
             tls: identity.is_some().then_some(TlsFiles { ca: self.tls_client_ca, identity }),
-            database_url: self.database.url()?,
             history_retention: self.history_retention,
-            lossless_failover: self.lossless_failover,
             metrics: Some(telemetry::install_metrics()?),
             no_auth: self.no_auth,
             allowed_origins: self.pages.allow_origin,
             trace_url: self.pages.trace_url,
         };
         let server = tokio::select! {
-            started = Server::start(listener, options) => started?,
+            started = Server::start(listener, map, options) => started?,
             () = &mut stop => return Ok(ExitCode::SUCCESS),
         };
         if !self.no_auth {

@@ -1,14 +1,15 @@
 //! `actonce token`: through a server, or straight on the database.
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
+use anyhow::Context;
 use tonic::Request;
 
 use super::{
     database::Database,
     input::{self, Label},
     json::{self, Json},
-    output,
+    output, pages,
     remote::Remote,
     wording,
 };
@@ -16,7 +17,6 @@ use crate::{
     api::TokenApi,
     auth::{Principal, Role, Tokens},
     model::{Actor, Fleet, parse_duration},
-    postgres::Postgres,
     wire::{
         pb::{self, token_service_client::TokenServiceClient, token_service_server::TokenService},
         time::duration_to_wire,
@@ -147,16 +147,27 @@ impl Args {
 
     /// `DATABASE_URL` may be another program's, so it gives way to a server or a token that is named.
     async fn way(&self) -> anyhow::Result<Way> {
-        let url = self.database.url().ok().filter(|_| self.database.is_named() || !self.remote.is_named());
-        let Some(url) = url else { return Ok(Way::Server(self.remote.clone())) };
-        let postgres = Postgres::new(&url)?;
-        // The first token may come before the first server.
-        if matches!(self.action, Action::Create { .. }) {
-            postgres.migrate().await?;
+        if !self.database.is_named() && (self.remote.is_named() || !self.database.is_known()) {
+            return Ok(Way::Server(self.remote.clone()));
         }
-        super::database::check_schema(&postgres).await?;
         let fleet = self.fleet.clone().unwrap_or_else(|| Fleet::trusted(Fleet::DEFAULT));
-        let (tokens, _) = Tokens::new(Arc::new(postgres));
+        let map = self.database.map(false)?;
+        let (home, main) = (map.of(&fleet), &map.main().store);
+        // The first token may come before the first server.
+        let is_creating = matches!(self.action, Action::Create { .. });
+        if is_creating {
+            home.store.migrate().await?;
+        }
+        super::database::check_schema(&home.store).await?;
+        if home.is_main() || home.store.has_accepted(&fleet).await? {
+            home.store.check_home_of(&fleet).await?;
+        } else if is_creating {
+            main.migrate().await.context("A fleet's first token needs the main database too")?;
+            home.store.accept(&fleet, main).await?;
+        } else {
+            home.store.may_accept(&fleet, main).await?;
+        }
+        let (tokens, _) = Tokens::new(home.store.clone());
         Ok(Way::Database(TokenApi(tokens), Principal::owner(fleet, Actor::trusted("database"))))
     }
 }
@@ -171,15 +182,11 @@ fn say_secret(json: Json, secret: String, token: Option<pb::Token>) -> anyhow::R
 }
 
 async fn list(way: &Way, fleet: String, json: Json) -> anyhow::Result<()> {
-    let (mut tokens, mut request) = (Vec::new(), pb::ListTokensRequest { fleet, ..Default::default() });
-    loop {
-        let page = ask!(way, list_tokens, request.clone());
-        tokens.extend(page.tokens);
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() {
-            break;
-        }
-    }
+    let tokens = pages::collect(None, async |_, page_token| {
+        let page = ask!(way, list_tokens, pb::ListTokensRequest { fleet: fleet.clone(), page_token });
+        Ok((page.tokens, page.next_page_token))
+    })
+    .await?;
     if json.wanted {
         return json::say_each("Token", &tokens);
     }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::{
     json::{self, Json},
-    output,
+    output, pages,
     remote::Remote,
     wording::{age, flag},
 };
@@ -35,15 +35,11 @@ impl Args {
 
 pub async fn all(remote: &Remote) -> anyhow::Result<Vec<pb::Worker>> {
     let mut fleet = remote.fleet()?;
-    let (mut workers, mut page_token) = (Vec::new(), String::new());
-    loop {
+    pages::collect(None, async |_, page_token| {
         let page = remote.ask(fleet.list_workers(pb::ListWorkersRequest { page_token })).await?;
-        workers.extend(page.workers);
-        page_token = page.next_page_token;
-        if page_token.is_empty() {
-            return Ok(workers);
-        }
-    }
+        Ok((page.workers, page.next_page_token))
+    })
+    .await
 }
 
 fn row(worker: pb::Worker) -> [String; 7] {

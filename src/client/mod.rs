@@ -1,14 +1,42 @@
 //! The caller's library: sends commands and tells what became of them.
 //!
-//! ```no_run
-//! use actonce::client::{Client, Command, Server, Verdict};
+//! ```
+//! use actonce::{
+//!     client::{Client, Command, Server, Verdict},
+//!     model::Disposition,
+//! };
 //!
-//! # async fn unlock() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = Client::new(&Server::new("http://127.0.0.1:7411")?);
-//! let sent = client.send(Command::new("order-8841", "door-1", "door.unlock")).await?;
-//! if sent.receipt.verdict() == Verdict::InDoubt {
-//!     println!("The door may be open: {}", sent.receipt.message);
-//! }
+//! # mod stage { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/stage.rs")); }
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let stage = stage::Stage::with_door().await;
+//! # let url = &stage.url;
+//! let client = Client::new(&Server::new(url)?);
+//! let unlock = || Command::new("order-8841", "door-1", "door.unlock");
+//!
+//! let sent = client.send(unlock()).await?;
+//! assert_eq!(sent.receipt.verdict(), Verdict::Succeeded);
+//!
+//! // The same ID again gets the saved outcome, and the door does not move.
+//! let copy = client.send(unlock()).await?;
+//! assert_eq!(copy.disposition, Some(Disposition::Duplicate));
+//! assert_eq!(copy.receipt.verdict(), Verdict::Succeeded);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! To be sure that an ID never runs, [cancel](Client::cancel) it. That also stops a submission on its way.
+//!
+//! ```
+//! # use actonce::client::{Client, Server, Verdict};
+//! # mod stage { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/doc/stage.rs")); }
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let stage = stage::Stage::start().await;
+//! # let client = Client::new(&Server::new(&stage.url)?);
+//! assert!(client.get("order-8842").await?.is_none());
+//! let cancelled = client.cancel("order-8842", "The customer left").await?;
+//! assert_eq!(cancelled.receipt.verdict(), Verdict::DidNotAct);
 //! # Ok(())
 //! # }
 //! ```

@@ -29,7 +29,7 @@ use strum::VariantArray;
 pub use store::{ConsoleStore, DeviceGroup, Revision, Window};
 
 use self::{counts::Counter, pages::Page, session::Visit};
-use crate::{auth::Tokens, automation::Automation, engine::Engine};
+use crate::{auth::Tokens, automation::Automation, engine::Engine, model::Refusal};
 
 pub struct Parts {
     pub engine: Engine,
@@ -42,9 +42,17 @@ pub struct Parts {
     pub trace_url: Option<String>,
 }
 
-/// Clones share it.
+/// One database's pages. Clones share it.
 #[derive(Clone)]
-struct Console(Arc<(Parts, Counter)>);
+pub struct Console(Arc<(Parts, Counter)>);
+
+impl Console {
+    /// Starts saving this replica's tallies, for as long as the engine runs.
+    pub fn start(parts: Parts) -> Self {
+        parts.engine.spawn(store::save_tallies(parts.engine.clone(), parts.store.clone()));
+        Self(Arc::new((parts, Counter::default())))
+    }
+}
 
 impl Deref for Console {
     type Target = Parts;
@@ -53,11 +61,23 @@ impl Deref for Console {
     }
 }
 
-/// Also starts saving this replica's tallies, for as long as the engine runs.
-pub fn router(parts: Parts) -> Router {
-    parts.engine.spawn(store::save_tallies(parts.engine.clone(), parts.store.clone()));
+type ConsoleOf = dyn Fn(&str) -> Result<Console, Refusal> + Send + Sync;
+
+/// What is known before a visitor's fleet is.
+#[derive(Clone)]
+struct Entrance {
+    console_of: Arc<ConsoleOf>,
+    asks_for_tokens: bool,
+}
+
+/// `console_of` gives a fleet's console, or says why the fleet cannot be served.
+pub fn router(
+    console_of: impl Fn(&str) -> Result<Console, Refusal> + Send + Sync + 'static,
+    asks_for_tokens: bool,
+) -> Router {
     let router = routes().fold(Router::new(), |router, (path, route)| router.route(path, route));
-    router.route_layer(from_fn(session::guard)).with_state(Console(Arc::new((parts, Counter::default()))))
+    let entrance = Entrance { console_of: Arc::new(console_of), asks_for_tokens };
+    router.route_layer(from_fn(session::guard)).with_state(entrance)
 }
 
 /// Every path that the console serves.
@@ -65,7 +85,7 @@ pub fn paths() -> Vec<&'static str> {
     routes().map(|(path, _)| path).collect()
 }
 
-fn routes() -> impl Iterator<Item = (&'static str, MethodRouter<Console>)> {
+fn routes() -> impl Iterator<Item = (&'static str, MethodRouter<Entrance>)> {
     let pages =
         Page::VARIANTS.iter().map(|page| (page.path(), get(|visit, headers| page.answer(visit, headers))));
     let others = [

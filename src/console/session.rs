@@ -12,12 +12,12 @@ use axum::{
 use serde_json::json;
 
 use super::{
-    Console, live,
+    Console, Entrance, live,
     query::Fields,
     render::{self, Problem},
 };
 use crate::{
-    auth::{Permission, Principal, Role, Share},
+    auth::{Permission, Principal, Role, Share, named_fleet},
     engine::Within,
     model::{Bounds, Code, Patterns, Reach, Refusal},
 };
@@ -47,19 +47,19 @@ pub struct Visit {
     _share: Share,
 }
 
-impl FromRequestParts<Console> for Visit {
+impl FromRequestParts<Entrance> for Visit {
     type Rejection = Response;
 
-    async fn from_request_parts(request: &mut Parts, console: &Console) -> Result<Self, Response> {
+    async fn from_request_parts(request: &mut Parts, entrance: &Entrance) -> Result<Self, Response> {
         let admit = async {
-            let who = authenticate(console, &request.headers).await?;
+            let (console, who) = authenticate(entrance, &request.headers).await?;
             who.may(Permission::Read)?;
             Ok::<_, Refusal>(Self {
-                console: console.clone(),
                 within: console.engine.within(&who.fleet, &who.reach),
                 query: Fields::parse(request.uri.query().unwrap_or_default().as_bytes()),
                 _share: who.enter()?,
                 who,
+                console,
             })
         };
         admit.await.map_err(|refusal| match refusal.code {
@@ -74,7 +74,7 @@ impl FromRequestParts<Console> for Visit {
     }
 }
 
-async fn authenticate(console: &Console, headers: &HeaderMap) -> Result<Principal, Refusal> {
+async fn authenticate(entrance: &Entrance, headers: &HeaderMap) -> Result<(Console, Principal), Refusal> {
     let bearer =
         text(headers, header::AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
     let cookies =
@@ -82,13 +82,21 @@ async fn authenticate(console: &Console, headers: &HeaderMap) -> Result<Principa
     let mut ours = cookies
         .filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE)?.strip_prefix('='));
     // Cookies do not go by port, so without a login one can only be another server's.
-    match bearer.or(ours.next().filter(|_| console.asks_for_tokens)) {
-        Some(token) => console.tokens.check(token).await,
-        None if console.asks_for_tokens => {
+    match bearer.or(ours.next().filter(|_| entrance.asks_for_tokens)) {
+        None if entrance.asks_for_tokens => {
             Err(Refusal::new(Code::Unauthenticated, "TOKEN_MISSING", "Sign in first."))
         }
-        None => Ok(Principal::anonymous()),
+        token => enter(entrance, token).await,
     }
+}
+
+async fn enter(entrance: &Entrance, token: Option<&str>) -> Result<(Console, Principal), Refusal> {
+    let console = (entrance.console_of)(named_fleet(token))?;
+    let who = match token {
+        Some(text) => console.tokens.check(text).await?,
+        None => Principal::anonymous(),
+    };
+    Ok((console, who))
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -126,18 +134,18 @@ fn login_form(next: &str, problem: &str) -> Response {
     render::page("login", json!({ "next": next, "problem": problem }))
 }
 
-pub(super) async fn login_page(State(console): State<Console>, RawQuery(query): RawQuery) -> Response {
-    if !console.asks_for_tokens {
+pub(super) async fn login_page(State(entrance): State<Entrance>, RawQuery(query): RawQuery) -> Response {
+    if !entrance.asks_for_tokens {
         return Redirect::to("/").into_response();
     }
     login_form(Fields::parse(query.unwrap_or_default().as_bytes()).text("next"), "")
 }
 
-pub(super) async fn login(State(console): State<Console>, headers: HeaderMap, form: Bytes) -> Response {
+pub(super) async fn login(State(entrance): State<Entrance>, headers: HeaderMap, form: Bytes) -> Response {
     let form = Fields::parse(&form);
     let (token, next) = (form.text("token").trim(), local_path(form.text("next")));
     let admit = async {
-        let who = console.tokens.check(token).await?;
+        let (_, who) = enter(&entrance, Some(token)).await?;
         if who.is_minted() {
             let message = "That token was minted for a page. Sign in with one from `actonce token create`.";
             return Err(Refusal::new(Code::PermissionDenied, "CANNOT_MINT", message));

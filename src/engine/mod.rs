@@ -91,7 +91,6 @@ struct Handle {
 
 impl Engine {
     pub async fn start(store: Arc<dyn Store>, options: Options) -> StoreResult<Self> {
-        store.open(&Fleet::trusted(Fleet::DEFAULT), None).await?;
         let engine = Self(Arc::new(Inner {
             store,
             options,

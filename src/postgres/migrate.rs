@@ -22,6 +22,7 @@ const MIGRATIONS: &[(&str, &str)] = &migrations![
     "0005_tokens",
     "0006_automation",
     "0007_console",
+    "0008_placements",
 ];
 
 const OLDEST_POSTGRES: u32 = 15;

@@ -7,6 +7,7 @@ mod console;
 mod doctor;
 mod list;
 mod migrate;
+mod placement;
 mod read;
 mod record;
 mod store;
@@ -15,12 +16,16 @@ mod tokens;
 mod url;
 mod write;
 
+use std::collections::BTreeSet;
+
 use deadpool_postgres::Pool;
 
 pub use doctor::{Finding, Severity};
 pub use migrate::MigrateError;
+pub use placement::PlacementError;
 
 use self::connection::InvalidUrl;
+use crate::model::Fleet;
 
 /// Lookups and upkeep share these.
 const READERS: usize = 8;
@@ -31,17 +36,23 @@ pub struct Postgres {
     readers: Pool,
     writers: Pool,
     lossless_failover: bool,
+    only: Option<BTreeSet<Fleet>>,
 }
 
 impl Postgres {
     /// Connects when it is first used.
     pub fn new(url: &str) -> Result<Self, InvalidUrl> {
         let (readers, writers) = (connection::pool(url, READERS)?, connection::pool(url, WRITERS)?);
-        Ok(Self { readers, writers, lossless_failover: false })
+        Ok(Self { readers, writers, lossless_failover: false, only: None })
     }
 
     /// Declares that a standby which takes over has every commit, so a failover starts no new epoch.
     pub fn with_lossless_failover(self, lossless_failover: bool) -> Self {
         Self { lossless_failover, ..self }
+    }
+
+    /// Keeps its other fleets from the engine. They may share names with fleets in other databases.
+    pub fn with_only(self, fleets: BTreeSet<Fleet>) -> Self {
+        Self { only: Some(fleets), ..self }
     }
 }

@@ -252,7 +252,9 @@ impl Store for Postgres {
         let streams: Vec<_> = streams.iter().map(|stream| stream.0).collect();
         let params: [&dyn Param; 4] = [&replica.id, &&*replica.name, &streams, &i64::from(clock_steps)];
         let row = self.call_one(Call::Follow, "select * from actonce.renew($1, $2, $3, $4)", &params).await?;
-        let fleets = row.get::<_, Vec<&str>>(2).into_iter().map(Fleet::trusted).collect();
+        let fleets = row.get::<_, Vec<&str>>(2).into_iter().map(Fleet::trusted);
+        let fleets =
+            fleets.filter(|fleet| self.only.as_ref().is_none_or(|only| only.contains(fleet))).collect();
         Ok(Lease { now: row.get(0), has_peers: row.get(1), fleets })
     }
 

@@ -1,6 +1,7 @@
-//! Wires the store, the engine and the services to one port, and shuts them down in order.
+//! Wires the databases and the services to one port, and shuts them down in order.
 
 mod connections;
+mod databases;
 mod front;
 mod intake;
 mod origins;
@@ -15,15 +16,20 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use uuid::Uuid;
 
-pub use self::origins::Origin;
-use self::{front::Front, origins::Origins};
+pub use self::{
+    databases::{DatabaseMap, InvalidMap, Mapped},
+    origins::Origin,
+};
+use self::{
+    databases::{Databases, Settings},
+    front::Front,
+    origins::Origins,
+};
 use crate::{
-    api::{Gate, Home, Homes, json_routes},
-    auth::Tokens,
-    automation::Automation,
+    api::{Gate, Homes, json_routes},
     console,
-    engine::{self, Engine, Replica, StoreError},
-    postgres::{MigrateError, Postgres, connection::InvalidUrl},
+    engine::{self, Replica},
+    postgres::{MigrateError, PlacementError},
     wire::{
         self,
         tls::{InvalidTls, TlsFiles},
@@ -35,11 +41,8 @@ const DRAIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Options {
-    pub database_url: String,
     /// How long payloads and audit rows are kept. `None` keeps them for ever.
     pub history_retention: Option<Duration>,
-    /// A standby that takes over has every commit, so a failover starts no new epoch.
-    pub lossless_failover: bool,
     /// What `/metrics` serves.
     pub metrics: Option<PrometheusExporter>,
     /// Asks for no token, which only a loopback address may.
@@ -55,7 +58,7 @@ pub struct Options {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
-    Url(#[from] InvalidUrl),
+    Placement(#[from] PlacementError),
     #[error(transparent)]
     Tls(#[from] InvalidTls),
     #[error(transparent)]
@@ -70,22 +73,20 @@ pub enum StartError {
     Contract(#[from] prost_reflect::DescriptorError),
 }
 
-impl From<StoreError> for StartError {
-    fn from(error: StoreError) -> Self {
-        Self::Database(error.into())
-    }
-}
-
 pub struct Server {
     listener: TcpListener,
-    engine: Engine,
+    databases: Databases,
     front: Arc<Front>,
     tls: Option<tls::Certificates>,
 }
 
 impl Server {
-    /// Migrates the database and starts the engine. Calls are taken once `run` is called.
-    pub async fn start(listener: TcpListener, options: Options) -> Result<Self, StartError> {
+    /// Migrates the databases and starts their engines. Calls are taken once `run` is called.
+    pub async fn start(
+        listener: TcpListener,
+        map: DatabaseMap,
+        options: Options,
+    ) -> Result<Self, StartError> {
         let address = listener.local_addr()?;
         if options.no_auth && !address.ip().is_loopback() {
             return Err(StartError::NotLoopback(address));
@@ -96,30 +97,17 @@ impl Server {
             );
         }
         let (tls, reloading) = options.tls.map(tls::load).transpose()?.unzip();
-        let store = Postgres::new(&options.database_url)?.with_lossless_failover(options.lossless_failover);
-        for migration in store.migrate().await? {
-            tracing::debug!(migration, "Applied a migration");
-        }
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| address.ip().to_string());
         let replica = Replica { id: Uuid::new_v4(), name: format!("{host}:{}", address.port()).into() };
-        let engine_options = engine::Options { replica, history_retention: options.history_retention };
-        let store = Arc::new(store);
-        let engine = Engine::start(store.clone(), engine_options).await?;
-        let (tokens, keeping_tokens) = Tokens::new(store.clone());
-        let automation = Automation::start(engine.clone(), store.clone());
-        engine.spawn(keeping_tokens);
+        let engine = engine::Options { replica, history_retention: options.history_retention };
+        let asks_for_tokens = !options.no_auth;
+        let databases =
+            Databases::start(map, Settings { engine, asks_for_tokens, trace_url: options.trace_url }).await?;
         if let Some(reloading) = reloading {
-            engine.spawn(reloading);
+            databases.spawn_until_draining(reloading);
         }
-        let console = console::router(console::Parts {
-            engine: engine.clone(),
-            automation: automation.clone(),
-            tokens: tokens.clone(),
-            store,
-            asks_for_tokens: !options.no_auth,
-            trace_url: options.trace_url,
-        });
-        let homes = Homes::new(Home { engine: engine.clone(), automation, tokens }, !options.no_auth);
+        let (homes, consoles) = (Homes::new(databases.clone(), asks_for_tokens), databases.clone());
+        let console = console::router(move |fleet| consoles.console(fleet), asks_for_tokens);
 
         let reflection = || {
             [wire::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, tonic_types::pb::FILE_DESCRIPTOR_SET]
@@ -130,10 +118,10 @@ impl Server {
         };
         let routes = Routes::new(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
-            .add_service(probes::health(&engine).await);
+            .add_service(probes::health(&databases).await);
         let open_services = routes.prepare().into_axum_router();
         let (gate, origins) =
-            (Gate::new(homes.clone())?, Origins::new(options.allowed_origins, !options.no_auth));
+            (Gate::new(homes.clone())?, Origins::new(options.allowed_origins, asks_for_tokens));
         // `with_state` makes each route a service once, and not again for every request.
         let web = json_routes(&gate)
             .layer(origins.cors())
@@ -142,7 +130,7 @@ impl Server {
             .with_state(());
         Ok(Self {
             listener,
-            engine,
+            databases,
             tls,
             front: Arc::new(Front { gate, intake: Default::default(), origins, open_services, web }),
         })
@@ -156,7 +144,7 @@ impl Server {
             stop.await;
             tracing::info!("Draining");
             // Streams end first, since a graceful shutdown waits for them.
-            self.engine.drain();
+            self.databases.drain();
             closing.cancel();
             tokio::time::sleep(DRAIN).await;
         };
@@ -164,6 +152,6 @@ impl Server {
             () = serving => {}
             () = deadline => {}
         }
-        self.engine.stop().await;
+        self.databases.stop().await;
     }
 }

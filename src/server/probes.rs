@@ -14,10 +14,10 @@ use tonic_health::{
     pb::health_server::{Health, HealthServer},
 };
 
+use super::Databases;
 use crate::{
     api::{Homes, HttpError, bearer},
     auth::Permission,
-    engine::Engine,
     model::{Code, Refusal},
     wire::pb,
 };
@@ -31,14 +31,14 @@ const SERVICES: [&str; 6] = [
     pb::token_service_server::SERVICE_NAME,
 ];
 
-/// Serving while the database answers, until the replica drains.
-pub async fn health(engine: &Engine) -> HealthServer<impl Health + use<>> {
+/// Serving while any database answers, until the replica drains.
+pub async fn health(databases: &Databases) -> HealthServer<impl Health + use<>> {
     let (mut reporter, service) = tonic_health::server::health_reporter();
     for name in SERVICES {
         reporter.set_service_status(name, ServingStatus::Serving).await;
     }
-    let watched = engine.clone();
-    engine.spawn(async move {
+    let watched = databases.clone();
+    databases.spawn(async move {
         let mut was_ready = true;
         while let Some(is_ready) = watched.readiness_other_than(was_ready).await {
             let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
@@ -67,8 +67,10 @@ pub fn metrics(homes: Homes, exporter: Option<PrometheusExporter>) -> Router {
         // Counting the backlog scans it, so scrapers get at most a tenth of a connection's time.
         let mut next_count = next_count.lock().await;
         let began = Instant::now();
-        if began >= *next_count {
-            let counting = homes.of(&caller.fleet).engine.measure_backlog();
+        if began >= *next_count
+            && let Ok(home) = homes.serving(&caller.fleet)
+        {
+            let counting = home.engine.measure_backlog();
             let _ = tokio::time::timeout(Duration::from_secs(3), counting).await;
             *next_count = began + began.elapsed() * 10;
         }

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[expect(dead_code, unused_imports, reason = "only the end-to-end tests use all of it")]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
 #[path = "../sim/memory/mod.rs"]

@@ -5,9 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use pb::State;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
-use tonic_health::pb::{
-    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
-};
+use tonic_health::pb::health_check_response::ServingStatus;
 
 use crate::{at_most_once::WRITE, harness::*};
 
@@ -75,14 +73,6 @@ async fn a_sweep_that_loses_a_race_is_no_outage() {
     assert!(!server.stderr().contains("The database failed"));
 }
 
-async fn health_becomes(server: &Server, status: ServingStatus) {
-    until(&format!("health to be {status:?}"), async || {
-        let answer = HealthClient::new(server.connection()).check(HealthCheckRequest::default()).await;
-        answer.unwrap().into_inner().status() == status
-    })
-    .await;
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_replica_rides_out_a_crash_of_postgres_and_its_health_says_so() {
     let mut cluster = Cluster::start(&[]);
@@ -93,14 +83,14 @@ async fn a_replica_rides_out_a_crash_of_postgres_and_its_health_says_so() {
         .submit_all([doing("a", "door-1", "card.charge", "hang"), spec("b", "door-1", "card.charge")])
         .await;
     worker.wait_for_runs(1).await;
-    health_becomes(&server, ServingStatus::Serving).await;
+    server.wait_for_health(ServingStatus::Serving).await;
 
     cluster.crash();
     worker.release();
-    health_becomes(&server, ServingStatus::NotServing).await;
+    server.wait_for_health(ServingStatus::NotServing).await;
     assert!(refused(server.submit(spec("c", "door-1", "card.charge")).await).ends_with("stored=no"));
     cluster.restart();
-    health_becomes(&server, ServingStatus::Serving).await;
+    server.wait_for_health(ServingStatus::Serving).await;
     server.wait_for("b", State::Succeeded).await;
     assert_eq!(worker.runs(), ["a", "b"]);
 }

@@ -9,7 +9,8 @@ use actonce::{
     api::Home,
     auth::Tokens,
     automation::Automation,
-    engine::{self, Engine, Options},
+    engine::{self, Engine, Options, Store},
+    model::Fleet,
     postgres::Postgres,
 };
 use tokio::time::{sleep, timeout};
@@ -42,7 +43,10 @@ pub async fn keep_running(world: Arc<World>, slot: u64) {
         let store = Arc::new(Memory(Connection { world: world.clone(), process: process.clone() }));
         let replica =
             engine::Replica { id: Uuid::from_u64_pair(slot, life), name: process.name.as_str().into() };
-        let starting = Engine::start(store.clone(), Options { replica, history_retention: None });
+        let starting = async {
+            store.open(&Fleet::trusted(Fleet::DEFAULT), None).await?;
+            Engine::start(store.clone(), Options { replica, history_retention: None }).await
+        };
         if let Some(Ok(engine)) = process.host(starting).await {
             let home = Home {
                 engine: engine.clone(),

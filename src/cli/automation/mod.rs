@@ -133,8 +133,3 @@ fn known(errand: &pb::Errand) -> &'static str {
         (pb::Verdict::InDoubt | pb::Verdict::Unspecified, _) => "may have acted",
     }
 }
-
-/// How many more to ask for, of a listing that stops at `limit`.
-fn page_size(limit: u32, have: usize) -> i32 {
-    (limit as usize).saturating_sub(have).min(1000) as i32
-}

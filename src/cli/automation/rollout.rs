@@ -5,12 +5,13 @@ use std::{process::ExitCode, time::Duration};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::Instant;
 
-use super::{client, exit_code, known, page_size, rollout_start, say_answer};
+use super::{client, exit_code, known, rollout_start, say_answer};
 use crate::{
     cli::{
         input,
         json::{self, Json},
         output::{self, inert},
+        pages,
         remote::Remote,
         wording::{self, flag, joined, word},
     },
@@ -103,17 +104,13 @@ impl Args {
     }
 
     async fn list(&self, limit: u32) -> anyhow::Result<()> {
-        let (mut service, mut rollouts, mut page_token) =
-            (client(&self.remote)?.service(), Vec::new(), String::new());
-        loop {
-            let request = pb::ListRolloutsRequest { page_size: page_size(limit, rollouts.len()), page_token };
+        let mut service = client(&self.remote)?.service();
+        let rollouts = pages::collect(Some(limit), async |page_size, page_token| {
+            let request = pb::ListRolloutsRequest { page_size, page_token };
             let page = self.remote.ask(service.list_rollouts(request)).await?;
-            rollouts.extend(page.rollouts);
-            page_token = page.next_page_token;
-            if page_token.is_empty() || rollouts.len() >= limit as usize {
-                break;
-            }
-        }
+            Ok((page.rollouts, page.next_page_token))
+        })
+        .await?;
         if self.json.wanted {
             return json::say_each("Rollout", &rollouts);
         }

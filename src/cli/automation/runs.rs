@@ -2,11 +2,12 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use super::{EXIT_CODES, client, exit_code, known, page_size, say_answer};
+use super::{EXIT_CODES, client, exit_code, known, say_answer};
 use crate::{
     cli::{
         json::{self, Json},
         output::{self, inert},
+        pages,
         remote::Remote,
         wording::{self, flag, word},
     },
@@ -92,18 +93,14 @@ impl Args {
     }
 
     async fn list(&self) -> anyhow::Result<()> {
-        let (mut service, mut runs) = (client(&self.remote)?.service(), Vec::new());
-        let mut request =
-            pb::ListRunsRequest { routine: self.routine.clone().unwrap_or_default(), ..Default::default() };
-        loop {
-            request.page_size = page_size(self.limit, runs.len());
-            let page = self.remote.ask(service.list_runs(request.clone())).await?;
-            runs.extend(page.runs);
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() || runs.len() >= self.limit as usize {
-                break;
-            }
-        }
+        let mut service = client(&self.remote)?.service();
+        let runs = pages::collect(Some(self.limit), async |page_size, page_token| {
+            let routine = self.routine.clone().unwrap_or_default();
+            let request = pb::ListRunsRequest { routine, page_size, page_token };
+            let page = self.remote.ask(service.list_runs(request)).await?;
+            Ok((page.runs, page.next_page_token))
+        })
+        .await?;
         if self.json.wanted {
             return json::say_each("Run", &runs);
         }

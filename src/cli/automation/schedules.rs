@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use super::{client, page_size, say_answer};
+use super::{client, say_answer};
 use crate::{
     cli::{
         json::{self, Json},
         output::{self, inert},
+        pages,
         remote::Remote,
         wording::{self, flag, joined, word},
     },
@@ -115,16 +116,13 @@ impl Args {
     }
 
     async fn list(&self) -> anyhow::Result<()> {
-        let (mut service, mut schedules) = (client(&self.remote)?.service(), Vec::new());
-        let mut request = pb::ListSchedulesRequest { page_size: 1000, ..Default::default() };
-        loop {
-            let page = self.remote.ask(service.list_schedules(request.clone())).await?;
-            schedules.extend(page.schedules);
-            request.page_token = page.next_page_token;
-            if request.page_token.is_empty() {
-                break;
-            }
-        }
+        let mut service = client(&self.remote)?.service();
+        let schedules = pages::collect(None, async |page_size, page_token| {
+            let request = pb::ListSchedulesRequest { page_size, page_token };
+            let page = self.remote.ask(service.list_schedules(request)).await?;
+            Ok((page.schedules, page.next_page_token))
+        })
+        .await?;
         if self.json.wanted {
             return json::say_each("Schedule", &schedules);
         }
@@ -141,16 +139,13 @@ impl Args {
 
     async fn get(&self, name: &str, limit: u32) -> anyhow::Result<()> {
         let (mut service, mut all) = (client(&self.remote)?.service(), pb::GetScheduleResponse::default());
-        loop {
-            let (page_size, page_token) = (page_size(limit, all.history.len()), all.next_page_token);
+        all.history = pages::collect(Some(limit), async |page_size, page_token| {
             let request = pb::GetScheduleRequest { name: name.into(), page_size, page_token };
             let page = self.remote.ask(service.get_schedule(request)).await?;
-            (all.schedule, all.next_page_token) = (page.schedule, page.next_page_token);
-            all.history.extend(page.history);
-            if all.next_page_token.is_empty() || all.history.len() >= limit as usize {
-                break;
-            }
-        }
+            (all.schedule, all.next_page_token) = (page.schedule, page.next_page_token.clone());
+            Ok((page.history, page.next_page_token))
+        })
+        .await?;
         if self.json.wanted {
             return say_answer("GetScheduleResponse", &all, None);
         }

@@ -52,14 +52,14 @@ impl Args {
         let database_url = postgres.url();
         let metrics = Some(telemetry::install_metrics()?);
         let options = server::Options {
-            database_url: database_url.clone(),
             metrics,
             no_auth: true,
             allowed_origins: self.pages.allow_origin,
             trace_url: self.pages.trace_url,
             ..Default::default()
         };
-        let server = server::Server::start(listener, options).await?;
+        let map = server::DatabaseMap::new(&database_url, &[], false)?;
+        let server = server::Server::start(listener, map, options).await?;
         let server_may_stop = CancellationToken::new();
         let devices = async {
             // The server stops last, so that it can save what the demo devices report as they drain.

@@ -8,16 +8,28 @@ use tokio::{
     net::TcpStream,
 };
 use tonic::{Status, Streaming};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 
 use super::{
     Server, eventually,
     pb::{self, stream_outcomes_request::Start},
-    within,
+    until, within,
 };
 
 pub const LONG_WAIT: Option<prost_types::Duration> = Some(prost_types::Duration { seconds: 80, nanos: 0 });
 
 impl Server {
+    pub async fn health(&self) -> ServingStatus {
+        let answer = HealthClient::new(self.connection()).check(HealthCheckRequest::default()).await;
+        answer.unwrap().into_inner().status()
+    }
+
+    pub async fn wait_for_health(&self, status: ServingStatus) {
+        until(&format!("health to be {status:?}"), async || self.health().await == status).await;
+    }
+
     /// Submits, and waits for the outcome.
     pub async fn outcome_of(&self, command: pb::CommandSpec) -> pb::Command {
         let request = pb::SubmitCommandRequest { command: Some(command), wait: LONG_WAIT };

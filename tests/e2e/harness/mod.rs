@@ -15,8 +15,6 @@
 //!
 //! Everything stops when it is dropped, and prints its log if the test is failing.
 
-#![allow(dead_code, unused_imports, reason = "each test file uses its own part")]
-
 mod calls;
 mod certificates;
 mod cluster;
@@ -39,7 +37,7 @@ mod wait;
 pub use actonce::wire::pb;
 
 pub use self::{
-    calls::{LONG_WAIT, OutcomeStream, reasons, refused, with_ttl},
+    calls::{LONG_WAIT, reasons, refused, with_ttl},
     certificates::{authority, issue},
     cluster::Cluster,
     collector::{Collector, export_to},

@@ -9,8 +9,7 @@ use super::{Database, Port, Process, program, scratch};
 pub struct Pooler {
     /// The database's URL by way of the pooler.
     pub url: String,
-    pub process: Process,
-    _held: (Port, TempDir),
+    _held: (Process, Port, TempDir),
 }
 
 impl Pooler {
@@ -35,6 +34,6 @@ impl Pooler {
         command.current_dir(&folder).env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
         let mut process = Process::spawn(command);
         process.wait_for_line("process up").await;
-        Self { url: database.url_through(port.address), process, _held: (port, folder) }
+        Self { url: database.url_through(port.address), _held: (process, port, folder) }
     }
 }

@@ -19,7 +19,6 @@ use super::{
 
 /// Dropping it breaks the stream.
 pub struct ScriptedWorker {
-    pub welcome: pb::Welcome,
     requests: mpsc::Sender<pb::AttachRequest>,
     sent_events: u64,
     heard: watch::Receiver<Heard>,
@@ -76,7 +75,7 @@ impl ScriptedWorker {
         let mut service = WorkerServiceClient::new(connection);
         let mut responses = within("the stream to open", service.attach(outgoing)).await?.into_inner();
         let first = within("the welcome", responses.message()).await?.unwrap();
-        let welcome = first.welcome.unwrap();
+        assert!(first.welcome.is_some(), "{first:?}");
 
         let (record, heard) = watch::channel(Heard::default());
         let reader = tokio::spawn(async move {
@@ -90,14 +89,7 @@ impl ScriptedWorker {
             };
             record.send_modify(|heard| heard.end = Some(end));
         });
-        Ok(Self {
-            welcome,
-            requests,
-            sent_events: 0,
-            heard,
-            taken: 0,
-            _reader: AbortOnDropHandle::new(reader),
-        })
+        Ok(Self { requests, sent_events: 0, heard, taken: 0, _reader: AbortOnDropHandle::new(reader) })
     }
 
     /// Sends without waiting.

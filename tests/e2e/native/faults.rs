@@ -55,14 +55,20 @@ async fn an_unknown_settles_when_the_link_is_back() {
     .await;
 }
 
+/// The command `a` has got as far as this message, which is lost.
+async fn with_gateway_killed_at(lost: &'static str) -> Rig {
+    let mut rig = Rig::start().await;
+    rig.relay.cut_at(lost);
+    rig.submit("a", "door.unlock").await;
+    rig.relay.wait_for(lost, "a").await;
+    rig.gateway.kill();
+    rig
+}
+
 #[tokio::test]
 async fn a_killed_gateway_asks_the_device_what_became_of_its_command() {
     for_each_loss(async |lost, actions| {
-        let mut rig = Rig::start().await;
-        rig.relay.cut_at(lost);
-        rig.submit("a", "door.unlock").await;
-        rig.relay.wait_for(lost, "a").await;
-        rig.gateway.kill();
+        let mut rig = with_gateway_killed_at(lost).await;
         assert_eq!(rig.device.actions("a"), actions);
         rig.relay.mend();
         rig.gateway.respawn();
@@ -75,11 +81,7 @@ async fn a_killed_gateway_asks_the_device_what_became_of_its_command() {
 #[tokio::test]
 async fn a_wiped_device_proves_nothing_even_to_a_gateway_that_has_restarted() {
     for_each_loss(async |lost, actions| {
-        let mut rig = Rig::start().await;
-        rig.relay.cut_at(lost);
-        rig.submit("a", "door.unlock").await;
-        rig.relay.wait_for(lost, "a").await;
-        rig.gateway.kill();
+        let mut rig = with_gateway_killed_at(lost).await;
         rig.device.power_off().await;
         rig.device.wipe();
         rig.device.power_on(None);
