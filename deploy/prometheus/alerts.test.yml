@@ -18,6 +18,25 @@ tests:
               summary: No replica can be scraped.
               runbook: docs/runbook.md#actoncedown
 
+  - name: a database that one replica cannot use is named
+    interval: 1m
+    input_series:
+      - series: actonce_database_up{database="main", instance="a"}
+        values: 1x10
+      - series: actonce_database_up{database="1", instance="a"}
+        values: 1x4 0x5
+      - series: actonce_database_up{database="1", instance="b"}
+        values: 1x10
+    alert_rule_test:
+      - { alertname: ActonceDatabaseDown, eval_time: 6m }
+      - alertname: ActonceDatabaseDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, database: "1" }
+            exp_annotations:
+              summary: A replica cannot use the database 1.
+              runbook: docs/runbook.md#actoncedatabasedown
+
   - name: a job with no targets is an outage
     interval: 1m
     input_series:

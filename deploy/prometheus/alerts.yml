@@ -20,6 +20,15 @@ groups:
           summary: The replica {{ $labels.instance }} cannot be scraped.
           runbook: docs/runbook.md#actoncereplicadown
 
+      # With several databases a replica stays ready while one is down, so nothing else would tell.
+      - alert: ActonceDatabaseDown
+        expr: min by (database) (actonce_database_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A replica cannot use the database {{ $labels.database }}.
+          runbook: docs/runbook.md#actoncedatabasedown
+
       # Most unknowns settle by themselves once their worker is back, so it waits.
       - alert: ActonceNeedsReview
         expr: max by (fleet) (actonce_needs_review) > 0

@@ -1,6 +1,6 @@
 //! The operator's pages, rendered on the server, and the browser module.
 //!
-//! A page is a function from a [`Visit`] to what its template shows. Asked for as an event stream, the
+//! A page is a function from a `Visit` to what its template shows. Asked for as an event stream, the
 //! same page is sent again whenever it changes.
 
 mod actions;
