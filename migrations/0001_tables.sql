@@ -13,7 +13,7 @@ create table actonce.fleets (
     fork_positions bigint[] not null default '{}',
     -- Pages of the log up to here may have lost entries to the retention.
     pruned bigint not null default 0,
-    -- Every job up to this position has its row, and every journal's mark is in its table.
+    -- Up to this position, jobs, journals' marks and arrivals are in their own tables.
     caught_up bigint not null default 0,
     -- The catalog and the pauses, as JSON.
     settings text not null default '{}',
@@ -92,10 +92,12 @@ create table actonce.job_rows (
 );
 create index jobs_by_due on actonce.job_rows (fleet, due) where due is not null;
 
--- One row for each command that has ended. Ending is an insert, so it leaves no dead row behind.
+-- The commands that have ended. Ending is an insert, so it leaves no dead row behind. Up to 32 that arrived
+-- one after another and ended alike share a row, but never one that needs review. Read them through actonce.records.
 create table actonce.outcomes (
     fleet text collate "C" not null,
-    number bigint not null,
+    first_number bigint not null,
+    last_number bigint not null,
     position bigint not null,
     needs_review boolean not null,
     state text collate "C" not null,
@@ -103,17 +105,27 @@ create table actonce.outcomes (
     reason text collate "C" not null,
     worker_id text collate "C",
     earlier bigint[],
-    status bytea not null,
-    result text,
-    primary key (fleet, number)
+    -- One for each number.
+    statuses bytea[] not null,
+    results text[],
+    primary key (fleet, last_number)
 );
-create index outcomes_to_review on actonce.outcomes (fleet, number) where needs_review;
-create index outcomes_by_worker on actonce.outcomes (worker_id) where worker_id is not null;
-create index outcomes_by_reason on actonce.outcomes (reason) where reason <> 'SUCCEEDED';
-create index outcomes_unsuccessful on actonce.outcomes (fleet, number) where state <> 'succeeded';
+create index outcomes_to_review on actonce.outcomes (fleet, last_number) where needs_review;
+create index outcomes_by_worker on actonce.outcomes (worker_id, fleet, last_number) where worker_id is not null;
+create index outcomes_by_reason on actonce.outcomes (reason, fleet, last_number) where reason <> 'SUCCEEDED';
+create index outcomes_unsuccessful on actonce.outcomes (state, fleet, last_number) where state <> 'succeeded';
 
--- The audit log. A page has one line of JSON for each command that a commit moved. Read it through
--- actonce.audit_log.
+-- When the commands of each 512 positions were created. It turns a range of times into one of numbers.
+create table actonce.arrivals (
+    fleet text collate "C" not null,
+    span bigint not null,
+    earliest timestamptz not null,
+    latest timestamptz not null,
+    primary key (fleet, span)
+) with (fillfactor = 70);
+
+-- The audit log. A page has one JSON array, on a line of its own, for each command that a commit moved.
+-- Read it through actonce.audit_log.
 create table actonce.log (
     fleet text collate "C" not null,
     position bigint not null,
@@ -151,6 +163,10 @@ create table actonce.commits (
     -- How far each journal had got when it made this commit's reports.
     journals text[] collate "C",
     journal_positions bigint[],
+    -- When its new commands were created, and the index of each whose job rides in its own row.
+    earliest timestamptz,
+    latest timestamptz,
+    first_jobs integer[],
     primary key (fleet, previous)
 );
 
@@ -202,8 +218,9 @@ begin
     alter table actonce.log alter entries set compression lz4;
     alter table actonce.commits alter devices set compression lz4;
     alter table actonce.commands alter params set compression lz4, alter payload set compression lz4;
-    alter table actonce.outcomes alter result set compression lz4;
+    alter table actonce.outcomes alter statuses set compression lz4, alter results set compression lz4;
 exception when feature_not_supported then
     alter table actonce.log alter entries set storage external;
     alter table actonce.commits alter devices set storage external;
+    alter table actonce.outcomes alter statuses set storage external, alter results set storage external;
 end $$;

@@ -5,22 +5,23 @@
 create view actonce.records as
 select c.fleet, c.command_id, c.joined_to, c.number, c.create_time, c.fingerprint, c.device_id, c.type,
     c.correlation_id, c.intent_key, c.intent_round, c.labels, c.terms, c.params, c.payload, c.pruned,
-    o.number is not null as done,
+    o.fleet is not null as done,
     coalesce(o.state, j.state, 'dispatched') as state,
     coalesce(o.effect, j.effect, 'possible') as effect,
     coalesce(o.reason, j.reason, 'DISPATCHED') as reason,
     coalesce(o.worker_id, j.worker_id, c.first_worker_id) as worker_id,
     coalesce(o.needs_review, false) as needs_review,
-    coalesce(o.status, j.status, c.first_status) as status,
+    coalesce(o.statuses[c.number - o.first_number + 1], j.status, c.first_status) as status,
     coalesce(o.position, j.position, c.first_position) as position,
     coalesce(o.earlier, j.earlier) || coalesce(o.position, j.position, c.first_position) as positions,
-    o.result,
-    coalesce(j.shelf, case when o.number is null then 'active' end) as shelf,
+    o.results[c.number - o.first_number + 1] as result,
+    coalesce(j.shelf, case when o.fleet is null then 'active' end) as shelf,
     coalesce(j.due, c.first_due) as due
 from actonce.commands c
 left join lateral (
-    select * from actonce.outcomes o where o.fleet = c.fleet and o.number = c.number offset 0
-) o on true
+    select * from actonce.outcomes o where o.fleet = c.fleet and o.last_number between c.number and c.number + 31
+    order by o.last_number limit 1
+) o on o.first_number <= c.number
 left join lateral (
     select * from actonce.job_rows j
     where j.device_id = c.device_id and j.fleet = c.fleet and j.number = c.number offset 0
@@ -34,7 +35,10 @@ select device_id, fleet, number, create_time, first_due as due, first_fence as f
     'possible' collate "C" as effect, 'DISPATCHED' collate "C" as reason, first_status as status
 from actonce.commands c
 where joined_to is null and first_status is not null
-    and not exists (select from actonce.outcomes o where o.fleet = c.fleet and o.number = c.number offset 0)
+    and (
+        select o.first_number <= c.number from actonce.outcomes o
+        where o.fleet = c.fleet and o.last_number between c.number and c.number + 31 order by o.last_number limit 1
+    ) is not true
     and not exists (
         select from actonce.job_rows j where j.device_id = c.device_id and j.fleet = c.fleet and j.number = c.number
         offset 0
@@ -43,6 +47,19 @@ where joined_to is null and first_status is not null
 -- The first number that a commit after this position can give a command.
 create function actonce.number_after(p_position bigint) returns bigint language sql immutable
 return (p_position + 1) << 16;
+
+-- The numbers that commands created in this range of times lie between. Null if there are none.
+create function actonce.numbers_created(p_fleet text, p_from timestamptz, p_until timestamptz)
+returns table (lowest bigint, above bigint) language sql stable as $$
+    select actonce.number_after(min(span) << 9), actonce.number_after((max(span) + 1) << 9)
+    from (
+        select span, earliest, latest from actonce.arrivals where fleet = p_fleet
+        union all
+        select previous >> 9, earliest, latest from actonce.commits
+        where fleet = p_fleet and previous >= (select caught_up from actonce.fleets where fleet = p_fleet)
+    ) spans
+    where latest >= coalesce(p_from, '-infinity') and earliest < coalesce(p_until, 'infinity')
+$$;
 
 -- The planner cannot know how few commands are this recent, and left to itself would scan them all.
 create function actonce.first_jobs_after(p_fleet text, p_position bigint) returns setof actonce.first_jobs
@@ -81,25 +98,25 @@ where joined_to is null;
 -- For people: one row for each transition. Narrow it by `commit_time` or `position` on a large log.
 create view actonce.audit_log as
 select log.fleet, log.position, log.time as commit_time,
-    entry ->> 'command_id' as command_id,
-    entry ->> 'device_id' as device_id,
-    entry ->> 'type' as type,
-    entry ->> 'correlation_id' as correlation_id,
-    (transition ->> 'step')::integer as step,
-    timestamptz 'epoch' + (transition ->> 'time')::bigint * interval '1 microsecond' as time,
-    transition ->> 'from' as from_state,
-    transition ->> 'to' as to_state,
-    transition ->> 'effect' as effect,
-    transition ->> 'reason' as reason,
-    transition ->> 'message' as message,
-    transition ->> 'error_code' as error_code,
-    transition ->> 'evidence' as evidence,
-    transition ->> 'actor' as actor,
-    coalesce((transition ->> 'attempt')::integer, 0) as attempt,
-    coalesce((transition ->> 'late')::boolean, false) as late
+    entry ->> 0 as command_id,
+    entry ->> 1 as device_id,
+    entry ->> 2 as type,
+    entry ->> 3 as correlation_id,
+    (transition ->> 0)::integer as step,
+    timestamptz 'epoch' + (transition ->> 1)::bigint * interval '1 microsecond' as time,
+    transition ->> 2 as from_state,
+    transition ->> 3 as to_state,
+    transition ->> 4 as effect,
+    transition ->> 5 as reason,
+    transition -> 9 ->> 'message' as message,
+    transition -> 9 ->> 'error_code' as error_code,
+    transition ->> 6 as evidence,
+    transition ->> 7 as actor,
+    (transition ->> 8)::integer as attempt,
+    coalesce((transition -> 9 ->> 'late')::boolean, false) as late
 from actonce.log
 cross join lateral (select line::jsonb as entry from string_to_table(log.entries, E'\n') line offset 0) lines
-cross join lateral jsonb_array_elements(entry -> 'transitions') transition;
+cross join lateral jsonb_array_elements(entry -> 6) transition;
 
 -- For people: one command's transitions, without reading the rest of the log.
 create function actonce.trail(command_id text, fleet text default 'default')

@@ -6,6 +6,7 @@ use actonce::{client::Command, model::Timestamp};
 use serde_json::json;
 
 use crate::{
+    harness::Server,
     load::{Load, Measured, histogram, span, succeeded},
     row,
     shapes::{http, post},
@@ -38,24 +39,12 @@ pub async fn all() {
 
     let usual = Load { devices: FLEET, ..Load::batches(1000) }.run(&clients).await;
     row("4 callers, batches of 1,000, over 100,000 devices", &usual);
-    let began = Instant::now();
-    let arguments = ["rollout", "start", TYPE, "--label", "all=yes", "--wait", "80s", "--json"];
-    let mut latencies = Vec::new();
-    let beside_it = async {
-        loop {
-            let sent = Instant::now();
-            succeeded(clients[0].send(Command::new(Command::fresh_id(), device(FLEET), TYPE)).await.unwrap());
-            latencies.push(sent.elapsed());
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::select! {
-        output = server.cli(&arguments) => drop(output.exits(0)),
-        () = beside_it => {}
+    for in_flight in ["4000", "500"] {
+        let work = format!(
+            "A rollout to 100,000 devices, {in_flight} in flight; the latency is a single command's beside it"
+        );
+        row(work, roll_out(server, in_flight).await.beside(&usual));
     }
-    let rollout =
-        Measured { per_second: FLEET as f64 / began.elapsed().as_secs_f64(), micros: histogram(latencies) };
-    row("A rollout to 100,000 devices; the latency is a single command's beside it", rollout.beside(&usual));
 
     let slot = Timestamp((jiff::Timestamp::now().as_second() + 6) * 1_000_000);
     let schedule = |index| {
@@ -71,4 +60,34 @@ pub async fn all() {
     let last: Timestamp =
         stack.database.value("SELECT max(create_time) FROM actonce.commands WHERE type = 'rare'").await;
     row("From a slot that 10,000 schedules share to the last one's command", span(last.since(slot)));
+}
+
+async fn roll_out(server: &Server, in_flight: &str) -> Measured {
+    let (began, client) = (Instant::now(), client(server));
+    let arguments = [
+        "rollout",
+        "start",
+        TYPE,
+        "--label",
+        "all=yes",
+        "--max-in-flight",
+        in_flight,
+        "--wait",
+        "80s",
+        "--json",
+    ];
+    let mut latencies = Vec::new();
+    let beside_it = async {
+        loop {
+            let sent = Instant::now();
+            succeeded(client.send(Command::new(Command::fresh_id(), device(FLEET), TYPE)).await.unwrap());
+            latencies.push(sent.elapsed());
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        output = server.cli(&arguments) => drop(output.exits(0)),
+        () = beside_it => {}
+    }
+    Measured { per_second: FLEET as f64 / began.elapsed().as_secs_f64(), micros: histogram(latencies) }
 }

@@ -1,9 +1,12 @@
 //! Throughput when the work, the interface or the deployment has another shape. Shares are of each group's first row.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use actonce::client::{self, Client};
-use futures_util::future::try_join;
+use futures_util::future::{join_all, try_join};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -113,6 +116,18 @@ pub fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().build().unwrap()
 }
 
+/// The longest that a live page goes without being drawn again, for as long as a loop runs.
+async fn watch(url: String) -> Duration {
+    let mut events = http().get(url).header("accept", "text/event-stream").send().await.unwrap();
+    let (began, mut drawn, mut longest) = (Instant::now(), Instant::now(), Duration::ZERO);
+    while began.elapsed() < Load::singles().length {
+        if events.chunk().await.unwrap().unwrap().starts_with(b"event: page") {
+            longest = longest.max(std::mem::replace(&mut drawn, Instant::now()).elapsed());
+        }
+    }
+    longest.max(drawn.elapsed())
+}
+
 pub async fn interfaces() {
     let (stack, workers) = Stack::with_worker().await;
     let usual = Load::singles().run(&[client(&stack.server)]).await;
@@ -136,19 +151,52 @@ pub async fn interfaces() {
     });
     row("JSON over HTTP/1.1, 512 callers", json.await.beside(&usual));
 
+    let watchers =
+        ["/", "/commands"].repeat(5).into_iter().map(|path| watch(format!("{}{path}", stack.server.url())));
+    let clients = [client(&stack.server)];
+    let load = Load::singles();
+    let (watched, gaps) = tokio::join!(load.run(&clients), join_all(watchers));
+    row(
+        "Beside 10 live console pages",
+        format_args!(
+            "{}, at most {} between updates",
+            watched.beside(&usual),
+            span(gaps.into_iter().max().unwrap())
+        ),
+    );
+
     let cli =
         |arguments: &[&str]| assert!(stack.server.command(arguments).output().unwrap().status.success());
     row("`actonce --version`", median(20, async |_| cli(&["--version"])).await);
     row("`actonce send`, to the outcome", median(20, async |_| cli(&["send", "d1", TYPE])).await);
-    drop(workers);
+    drop((workers, stack));
+    tokens().await;
+}
 
-    let Stack { database, .. } = stack;
-    let server = Server::start_with(actonce(&["serve", "--database-url", &database.url()])).await;
-    let create = actonce(&["token", "create", "bench", "--role", "admin", "--database-url", &database.url()]);
-    let token = run(create).await.exits(0).stdout;
-    let with_token = [client::Server::new(&server.url()).unwrap().token(token.trim()).unwrap()];
-    let _workers = Workers::spawn(&with_token, 1, DEVICES);
-    row("gRPC with a token", Load::singles().run(&[Client::new(&with_token[0])]).await.beside(&usual));
+/// The difference is smaller than that between two runs, so the two take turns.
+async fn tokens() {
+    let mut rates = [0.0; 2];
+    for round in 0..6 {
+        let Stack { database, mut server } = Stack::start().await;
+        let (server, token) = if round % 2 == 0 {
+            (server, None)
+        } else {
+            server.terminate().await;
+            let create = ["token", "create", "bench", "--role", "admin", "--database-url", &database.url()];
+            let token = run(actonce(&create)).await.exits(0).stdout;
+            (Server::start_with(actonce(&["serve", "--database-url", &database.url()])).await, Some(token))
+        };
+        let plain = client::Server::new(&server.url()).unwrap();
+        let reached = [token.map_or(plain.clone(), |token| plain.token(token.trim()).unwrap())];
+        let _workers = Workers::spawn(&reached, 1, DEVICES);
+        // A device is unknown until the worker has announced it.
+        while Client::new(&reached[0]).send(Load::alone().command(0, DEVICES - 1)).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        rates[round % 2] += Load::singles().run(&[Client::new(&reached[0])]).await.per_second;
+    }
+    row("gRPC with a token, over three runs each way", format_args!("{:.0}%", 100.0 * rates[1] / rates[0]));
 }
 
 pub async fn replicas() {
@@ -162,7 +210,7 @@ pub async fn replicas() {
     for nth in 0..20 {
         // Long enough for the replicas to go back to their idle pace.
         tokio::time::sleep(Duration::from_millis(150 + nth as u64)).await;
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         succeeded(elsewhere.send(load.command(0, nth)).await.unwrap());
         latencies.push(began.elapsed());
     }

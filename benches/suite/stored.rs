@@ -135,6 +135,14 @@ async fn lists(stack: &Stack, client: &Client) {
             median(5, async |_| client.list(request.clone()).await.unwrap()).await,
         );
     }
+    let request = pb::ListCommandsRequest {
+        filter: Some(pb::CommandFilter { worker_ids: one("w0"), ..none() }),
+        ..Default::default()
+    };
+    row(
+        "ListCommands, a common worker",
+        median(5, async |_| client.list(request.clone()).await.unwrap()).await,
+    );
     let created_before = client.get(&id(1000)).await.unwrap().unwrap().create_time;
     let request = pb::ListCommandsRequest { created_before, ..Default::default() };
     row(
@@ -165,12 +173,17 @@ async fn pages(stack: &Stack) {
         "/",
         "/commands",
         "/commands?state=unknown",
+        "/commands?state=executing",
         "/commands?type=rare",
+        "/commands?within=1s",
+        "/commands?worker=lost",
+        "/commands?reason=ACK_TIMEOUT",
         "/command?id=needle",
         "/review",
         "/devices",
         "/devices?presence=offline",
         "/device?id=d5",
+        "/devices?label=site%3Ds7",
         "/workers",
         "/catalog",
         "/metrics",

@@ -150,10 +150,10 @@ impl Automation {
     pub(super) async fn keep_retention(self, fleet: Fleet) {
         let Some(retention) = self.engine.options().history_retention else { return };
         loop {
-            sleep(HOUSEKEEPING).await;
             if let Err(error) = self.forget(&fleet, retention).await {
                 tracing::warn!(%fleet, %error, "Old runs could not be deleted, and will be later");
             }
+            sleep(HOUSEKEEPING).await;
         }
     }
 

@@ -60,6 +60,8 @@ impl Server {
             .connect_timeout(Duration::from_secs(5))
             .http2_keep_alive_interval(Duration::from_secs(10))
             .keep_alive_timeout(Duration::from_secs(10))
+            // Each frame is a write to the socket.
+            .max_frame_size(256 << 10)
             .initial_stream_window_size(4 << 20)
             .initial_connection_window_size(16 << 20);
         Ok(Self { url, endpoint, tls, credentials: Credentials(None) })

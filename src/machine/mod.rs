@@ -149,7 +149,10 @@ impl Machine<'_, '_> {
             Input::Withdraw(request) => return Ok(self.withdraw(request, index)),
             Input::Resolve(request) => return self.resolve(request),
             Input::Look(id) => return Ok((Verdict::Taken, self.bring(id).map(|_| id.clone()))),
-            Input::Report(witness, report) => self.report(witness, report),
+            Input::Report(witness, report) => {
+                report.steps().for_each(|step| self.report(witness, &step));
+                self.report(witness, report);
+            }
             Input::Update(witness, update) => self.update(witness, update),
             Input::Relabel(change) => return self.relabel(change),
             Input::Remove => self.remove()?,

@@ -1,10 +1,12 @@
 //! A local worker stream's capacity, and the fair order in which devices get it.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
+
+use foldhash::HashMap;
 
 use crate::model::{DeviceId, Fence, Timestamp, Witness};
 
@@ -64,7 +66,7 @@ impl Outlet {
             capacity: capacity as usize,
             start_interval,
             next_start: Timestamp::default(),
-            devices: HashMap::new(),
+            devices: HashMap::default(),
             taken: [0; 3],
             lines: Default::default(),
             next_ticket: 0,

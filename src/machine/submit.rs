@@ -1,6 +1,8 @@
 //! A submission: a copy, the same intent under another ID, or a new command.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{Join, Machine, Signal, Taken, Tracked, Verdict, update::unknown_device};
 use crate::model::{

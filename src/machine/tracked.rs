@@ -12,6 +12,8 @@ pub struct Tracked {
     /// The job that it should have once this batch commits.
     pub job: Option<Job>,
     pub stored_job: bool,
+    /// Its stored job is known to be the one that it was dispatched with as it was created.
+    pub has_first_job: bool,
     pub stored_outcome: bool,
     pub changed: bool,
     pub(super) transitions: Vec<Transition>,
@@ -22,6 +24,7 @@ impl Tracked {
     pub fn stored(command: Command, job: Option<Job>) -> Box<Self> {
         Box::new(Self {
             stored_job: job.is_some(),
+            has_first_job: false,
             stored_outcome: command.status.state.is_done(),
             command,
             job,
@@ -41,6 +44,11 @@ impl Tracked {
 
     pub fn is_new(&self) -> bool {
         self.command.number.index().is_some()
+    }
+
+    /// Most commands that go out as they are created end at once, so a store may put off writing their job.
+    pub fn starts_dispatched(&self) -> bool {
+        self.is_new() && self.command.status.state == State::Dispatched
     }
 
     pub(super) fn set_job(&mut self, job: Option<Job>) {

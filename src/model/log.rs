@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Actor, Cause, Code, CommandId, CorrelationId, DeviceId, Effect, IntentKey, Labels, Refusal, State,
-    Timestamp, TypeName, WorkerId, is_default, json,
+    Timestamp, TypeName, WorkerId, json,
 };
 
 /// A place in a fleet's log. Each commit takes one or more.
@@ -20,20 +20,17 @@ pub struct Position(pub i64);
 #[serde(transparent)]
 pub struct Epoch(pub i64);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Transition {
     pub step: u32,
     /// `None` for the command's creation.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub from: Option<State>,
     pub to: State,
     pub effect: Effect,
     #[serde(flatten)]
     pub cause: Cause,
     pub actor: Actor,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub late: bool,
     pub time: Timestamp,
     /// Since the transition before it. For metrics, and not stored.
@@ -42,24 +39,18 @@ pub struct Transition {
 }
 
 /// All that one commit did to one command.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub command_id: CommandId,
     pub device_id: DeviceId,
-    #[serde(rename = "type")]
     pub type_name: TypeName,
     pub correlation_id: CorrelationId,
     pub traceparent: String,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Labels,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub intent_key: Option<IntentKey>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub worker_id: Option<WorkerId>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub needs_review: bool,
     /// What the worker reported in this commit.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub result: Option<Arc<Value>>,
     pub transitions: Vec<Transition>,
 }

@@ -47,6 +47,6 @@ pub use time::*;
 pub use trace::*;
 
 /// Lets stored JSON leave out what is empty.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

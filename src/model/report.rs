@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    Cause, CommandId, DeviceId, Effect, Fence, JournalId, Presence, Reach, ReportStatus, Spec, StreamId,
-    Terms, Timestamp, WorkerId, json::Object,
+    Cause, CommandId, DeviceId, Effect, Evidence, Fence, JournalId, Presence, Reach, ReportStatus, Spec,
+    StreamId, Terms, Timestamp, WorkerId, json::Object,
 };
 
 #[derive(Clone, Debug)]
@@ -62,6 +62,27 @@ pub struct Report {
     pub effect: Effect,
     /// Answered from the journal, without acting.
     pub duplicate: bool,
+    /// It stands for "accepted" and "executing" as well.
+    pub with_steps: bool,
+}
+
+impl Report {
+    /// The reports that it stands for, which come before it.
+    pub fn steps(&self) -> impl Iterator<Item = Self> {
+        [ReportStatus::Accepted, ReportStatus::Executing].into_iter().filter(|_| self.with_steps).map(
+            |status| Self {
+                command_id: self.command_id.clone(),
+                fence: self.fence,
+                status,
+                cause: Cause::new("", Evidence::Worker),
+                result: None,
+                progress: None,
+                effect: Effect::Possible,
+                duplicate: false,
+                with_steps: false,
+            },
+        )
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, time::Duration};
 
-use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, RecyclingMethod, Runtime};
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Pool, QueueMode, RecyclingMethod, Runtime};
 use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config, Error, config::SslMode, error::SqlState};
@@ -34,6 +34,8 @@ pub fn pool(url: &str, size: usize) -> Result<Pool, InvalidUrl> {
     let recycling = ManagerConfig { recycling_method: RecyclingMethod::Fast };
     Pool::builder(Manager::from_connect(Config::new(), connector, recycling))
         .max_size(size)
+        // The backend that was used last has the warmest caches.
+        .queue_mode(QueueMode::Lifo)
         .runtime(Runtime::Tokio1)
         .build()
         .map_err(|error| InvalidUrl(error.to_string()))

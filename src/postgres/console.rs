@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::{
     Postgres,
     call::{Call, Param},
-    record,
+    page, record,
 };
 use crate::{
     console::{ConsoleStore, DeviceGroup, Revision, Window},
@@ -32,7 +32,7 @@ impl ConsoleStore for Postgres {
 
     async fn last_pages(&self, fleet: &Fleet) -> StoreResult<Vec<Page>> {
         let rows = self.call(Call::Lookup, include_str!("sql/last_pages.sql"), &[&fleet.as_str()]).await?;
-        rows.iter().map(|row| record::page(row.get(0), row.get(1))).collect()
+        rows.iter().map(|row| page::read(row.get(0), row.get(1))).collect()
     }
 
     async fn device_groups(&self, fleet: &Fleet) -> StoreResult<Vec<DeviceGroup>> {

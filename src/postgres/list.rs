@@ -1,5 +1,7 @@
 //! Lists commands. The filter picks which table to walk, so that a rare match is found without a long scan.
 
+use std::ops::Range;
+
 use super::{
     Postgres,
     call::{Call, Param},
@@ -8,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{Listing, StoreResult},
-    model::{Command, Fleet, Patterns, State, json},
+    model::{Command, Fleet, Patterns, json},
 };
 
 /// A listed command whose params, payload and result are larger than this comes without them.
@@ -47,18 +49,37 @@ impl<'a> Query<'a> {
 
 impl Postgres {
     pub(super) async fn list(&self, fleet: &Fleet, listing: &Listing) -> StoreResult<Vec<Command>> {
+        let (states, review) = (&listing.filter.states, listing.filter.needs_review);
+        if review && !states.is_empty() && !states.iter().any(|state| state.is_done()) {
+            return Ok(Vec::new());
+        }
+        let Some(numbers) = self.numbers(fleet, listing).await? else { return Ok(Vec::new()) };
         let mut query = Query::default();
-        let sql = build(&mut query, fleet, listing);
+        let sql = build(&mut query, fleet, listing, numbers);
         let params: Vec<&dyn Param> = query.params.iter().map(|param| param.as_ref() as _).collect();
         let rows = self.call(Call::Scan, &sql, &params).await?;
         rows.iter().map(|row| Ok(record::claim(row)?.command)).collect()
     }
+
+    /// The numbers that the listing's commands lie among. `None` if no command was created in its time.
+    async fn numbers(&self, fleet: &Fleet, listing: &Listing) -> StoreResult<Option<Range<i64>>> {
+        let before = listing.before.map_or(i64::MAX, |before| before.0);
+        if listing.created_after.or(listing.created_before).is_none() {
+            return Ok(Some(0..before));
+        }
+        let params: [&dyn Param; 3] = [&fleet.as_str(), &listing.created_after, &listing.created_before];
+        let row =
+            self.call_one(Call::Lookup, "select * from actonce.numbers_created($1, $2, $3)", &params).await?;
+        Ok(row.get::<_, Option<i64>>(0).map(|lowest| lowest..before.min(row.get(1))))
+    }
 }
 
-fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing) -> String {
+fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing, numbers: Range<i64>) -> String {
     let filter = &listing.filter;
     let in_fleet = query.with("fleet = ?", fleet.as_str());
-    let in_range = query.with("number < ?", listing.before.map_or(i64::MAX, |before| before.0));
+    let (lowest, above) = (query.with("?", numbers.start), query.with("?", numbers.end));
+    let in_range = Some(format!("number >= {lowest} and number < {above}"));
+    let in_range = std::slice::from_ref(&in_range);
     let selective = [
         query.one_of("command_id", names(&filter.command_ids)),
         query.one_of("device_id", names(&filter.device_ids)),
@@ -89,41 +110,51 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing) -> S
     let review = filter.needs_review.then(|| "needs_review".to_owned());
     let all = |conditions: &[&[Option<String>]]| {
         let given = conditions.iter().copied().flatten().flatten().map(String::as_str);
-        [in_fleet.as_str(), &in_range].into_iter().chain(given).collect::<Vec<_>>().join(" and ")
+        [in_fleet.as_str()].into_iter().chain(given).collect::<Vec<_>>().join(" and ")
     };
 
+    let limit = listing.limit;
     let walks_commands =
         selective.iter().any(Option::is_some) || (of_status.iter().all(Option::is_none) && review.is_none());
     let source = if walks_commands {
         format!(
-            "select * from actonce.records where joined_to is null and {} order by number desc",
-            all(&[&selective, &broad, &of_status, &[review]])
+            "select * from actonce.records where joined_to is null and {} order by number desc limit {limit}",
+            all(&[in_range, &selective, &broad, &of_status, &[review]])
         )
     } else {
-        let may_be = |wanted: fn(State) -> bool| {
-            filter.states.is_empty() || filter.states.iter().any(|it| wanted(*it))
-        };
-        let unsuccessful =
-            (!may_be(|state| state == State::Succeeded)).then(|| "state <> 'succeeded'".to_owned());
-        let ended = format!(
-            "select number from actonce.outcomes where {}",
-            all(&[&of_status, &[review, unsuccessful]])
-        );
+        let may_be_live = filter.states.is_empty() || filter.states.iter().any(|state| !state.is_done());
+        // A row of outcomes can reach this far past the range.
+        let overlaps =
+            format!("last_number >= {lowest} and last_number < least({above}, 1::bigint << 62) + 32");
+        let outcomes = all(&[&[Some(overlaps), review], &of_status[1..]]);
+        // A walk for each state, since an index has the order only for one.
+        let states = filter
+            .states
+            .iter()
+            .filter(|state| state.is_done())
+            .map(|state| format!(" and state = '{state}'"));
+        let ended = states.chain(filter.states.is_empty().then(String::new)).map(|in_state| {
+            format!(
+                "select generate_series(last_number, first_number, -1) as number \
+                 from (select * from actonce.outcomes where {outcomes}{in_state} order by last_number desc) runs"
+            )
+        });
         // An ended command may have a job as well, and is listed from its outcome.
         let is_live =
             Some("state in ('created', 'dispatched', 'accepted', 'executing', 'reconciling')".to_owned());
-        let live = format!("select number from actonce.jobs where {}", all(&[&of_status, &[is_live]]));
-        let tables = match (may_be(State::is_done), may_be(|state| !state.is_done()) && !filter.needs_review)
-        {
-            (_, false) => ended,
-            (false, true) => live,
-            (true, true) => format!("({ended} order by number desc) union all ({live} order by number desc)"),
-        };
-        format!(
-            "select r.* from ({tables} order by number desc) found cross join lateral \
-             (select * from actonce.records where joined_to is null and number = found.number and {} offset 0) r order by found.number desc",
-            all(&[&broad])
-        )
+        let jobs = all(&[in_range, &of_status, &[is_live]]);
+        let live = (may_be_live && !filter.needs_review)
+            .then(|| format!("select number from actonce.jobs where {jobs} order by number desc"));
+        let records = all(&[in_range, &broad]);
+        let walks: Vec<_> = (ended.chain(live))
+            .map(|walk| {
+                format!(
+                    "(select r.* from ({walk}) found cross join lateral (select * from actonce.records \
+                     where joined_to is null and number = found.number and {records} offset 0) r limit {limit})"
+                )
+            })
+            .collect();
+        format!("select * from ({}) walks order by number desc limit {limit}", walks.join(" union all "))
     };
     let size = "coalesce(octet_length(params), 0) + coalesce(octet_length(payload), 0) + coalesce(octet_length(result), 0)";
     format!(
@@ -131,7 +162,6 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing) -> S
          intent_key, intent_round, labels::text, terms, status, positions, shelf, due, pruned or large as abridged, \
          case when not large then params end as params, case when not large then payload end as payload, \
          case when not large then result end as result \
-         from ({source} limit {}) page, lateral (select {size} > {BODY_BYTES} as large) body order by number desc",
-        listing.limit
+         from ({source}) page, lateral (select {size} > {BODY_BYTES} as large) body order by number desc"
     )
 }

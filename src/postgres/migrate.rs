@@ -17,12 +17,13 @@ macro_rules! migrations {
 const MIGRATIONS: &[(&str, &str)] = &migrations![
     "0001_tables",
     "0002_views",
-    "0003_write_path",
-    "0004_upkeep",
-    "0005_tokens",
-    "0006_automation",
-    "0007_console",
-    "0008_placements",
+    "0003_read",
+    "0004_write",
+    "0005_upkeep",
+    "0006_tokens",
+    "0007_automation",
+    "0008_console",
+    "0009_placements",
 ];
 
 const OLDEST_POSTGRES: u32 = 15;

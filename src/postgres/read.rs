@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Deserialize;
 
-use super::{Postgres, call::Call, record};
+use super::{Postgres, call::Call, page, record};
 use crate::{
     engine::{Head, News, Read, Snapshot, StoreResult},
     machine::{Backlog, Rank, Tracked, View},
@@ -71,7 +71,7 @@ impl Postgres {
                     view.backlog.push(backlog(record::parse(text.unwrap_or_default())?))
                 }
                 ("page", _) => {
-                    snapshot.news.pages.push(record::page(row.get("number"), text.unwrap_or_default())?)
+                    snapshot.news.pages.push(page::read(row.get("number"), text.unwrap_or_default())?)
                 }
                 ("news", _) => {
                     let StoredNews { complete, barrier, touched } = record::parse(text.unwrap_or_default())?;

@@ -1,16 +1,16 @@
-//! Commands, devices and log pages as they are stored.
+//! Commands and devices as they are stored.
 
 use std::{borrow::Cow, fmt::Display, sync::Arc};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
 use crate::{
     engine::{StoreError, StoreResult},
     model::{
-        Claim, Command, CommandId, CorrelationId, Device, DeviceId, Entry, Fingerprint, IntentKey, Job,
-        Number, Page, Policy, Position, Spec, Status, Terms, Timestamp, TraceContext, TypeName, json,
+        Claim, Command, CommandId, CorrelationId, Device, DeviceId, Fingerprint, IntentKey, Job, Number,
+        Policy, Position, Spec, Status, Terms, Timestamp, TraceContext, TypeName, json,
     },
 };
 
@@ -18,19 +18,54 @@ use crate::{
 const FORMAT: u8 = 1;
 
 /// The `terms` column: what is fixed about a command and has no column of its own.
-#[derive(Serialize, Deserialize)]
-struct Fixed<'a> {
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Fixed<'a> {
     expire_time: Timestamp,
     revision: u32,
     policy: Cow<'a, Policy>,
     sensitive_params: Cow<'a, [String]>,
     /// As JSON.
     requires: Option<String>,
-    traceparent: &'a str,
+    #[serde(borrow)]
+    traceparent: Traceparent<'a>,
     tracestate: &'a str,
     version: i64,
     priority: i32,
     start_time: Option<Timestamp>,
+}
+
+/// Every command has one, and in hex it would be half of this column.
+#[derive(PartialEq, Serialize, Deserialize)]
+enum Traceparent<'a> {
+    Usual { trace: u128, span: u64, flags: u8 },
+    Other(&'a str),
+}
+
+impl<'a> Traceparent<'a> {
+    fn of(text: &'a str) -> Self {
+        let usual = || {
+            let is_usual = |(place, byte)| match place {
+                0 | 1 => byte == b'0',
+                2 | 35 | 52 => byte == b'-',
+                _ => matches!(byte, b'0'..=b'9' | b'a'..=b'f'),
+            };
+            let text =
+                Some(text).filter(|text| text.len() == 55 && text.bytes().enumerate().all(is_usual))?;
+            Some(Self::Usual {
+                trace: u128::from_str_radix(&text[3..35], 16).ok()?,
+                span: u64::from_str_radix(&text[36..52], 16).ok()?,
+                flags: u8::from_str_radix(&text[53..], 16).ok()?,
+            })
+        };
+        usual().unwrap_or(Self::Other(text))
+    }
+
+    fn text(&self) -> String {
+        match self {
+            Self::Usual { trace, span, flags } => format!("00-{trace:032x}-{span:016x}-{flags:02x}"),
+            Self::Other(text) => (*text).to_owned(),
+        }
+    }
 }
 
 /// Packed, since as JSON these would be half of a command's size on disk.
@@ -52,47 +87,25 @@ fn unreadable<T>(cause: impl Display) -> StoreError {
     StoreError::Unavailable(format!("a stored {} cannot be read: {cause}", std::any::type_name::<T>()))
 }
 
-pub fn packed_terms(command: &Command) -> Vec<u8> {
-    let (spec, terms) = (&command.spec, &command.terms);
-    pack(&Fixed {
-        expire_time: terms.expire_time,
-        revision: terms.revision,
-        policy: Cow::Borrowed(&terms.policy),
-        sensitive_params: Cow::Borrowed(&terms.sensitive_params),
-        requires: (!terms.requires.is_empty()).then(|| json::to_text(&terms.requires)),
-        traceparent: &spec.trace.traceparent,
-        tracestate: &spec.trace.tracestate,
-        version: spec.version,
-        priority: spec.priority,
-        start_time: spec.start_time,
-    })
-}
-
-pub fn page_text(entries: &[Entry]) -> String {
-    let mut text = Vec::with_capacity(entries.len() * 800);
-    for entry in entries {
-        // Neither an entry nor a `Vec` can fail to take JSON.
-        let _ = serde_json::to_writer(&mut text, entry);
-        text.push(b'\n');
+impl<'a> Fixed<'a> {
+    pub fn of(Command { spec, terms, .. }: &'a Command) -> Self {
+        Self {
+            expire_time: terms.expire_time,
+            revision: terms.revision,
+            policy: Cow::Borrowed(&terms.policy),
+            sensitive_params: Cow::Borrowed(&terms.sensitive_params),
+            requires: (!terms.requires.is_empty()).then(|| json::to_text(&terms.requires)),
+            traceparent: Traceparent::of(&spec.trace.traceparent),
+            tracestate: &spec.trace.tracestate,
+            version: spec.version,
+            priority: spec.priority,
+            start_time: spec.start_time,
+        }
     }
-    text.pop();
-    String::from_utf8(text).unwrap_or_default()
 }
 
-/// How the line of this command's entry begins.
-pub fn entry_prefix(id: &CommandId) -> String {
-    format!("{{\"command_id\":{},", json::to_text(id))
-}
-
-pub fn parse<T: DeserializeOwned>(text: &str) -> StoreResult<T> {
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> StoreResult<T> {
     serde_json::from_str(text).map_err(unreadable::<T>)
-}
-
-pub fn page(position: i64, text: &str) -> StoreResult<Page> {
-    Ok(Page {
-        position: Position(position),
-        entries: text.split('\n').map(parse).collect::<StoreResult<_>>()?,
-    })
 }
 
 pub fn device(text: &str) -> StoreResult<Device> {
@@ -121,7 +134,7 @@ pub fn claim(row: &Row) -> StoreResult<Claim> {
         correlation_id: CorrelationId::trusted(name("correlation_id")),
         labels: text("labels").map(parse).transpose()?.unwrap_or_default(),
         trace: TraceContext {
-            traceparent: fixed.traceparent.to_owned(),
+            traceparent: fixed.traceparent.text(),
             tracestate: fixed.tracestate.to_owned(),
         },
     };
@@ -150,4 +163,25 @@ pub fn claim(row: &Row) -> StoreResult<Claim> {
             abridged: row.get("abridged"),
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_traceparent_comes_back_as_it_was_given() {
+        let usual = "00-000000000000000000000000000000a1-00000000000000b2-01";
+        for text in [
+            usual,
+            "",
+            &usual.to_uppercase(),
+            &usual.replacen("00-0", "00-+", 1),
+            &format!("01{}", &usual[2..]),
+        ] {
+            let packed = pack(&Traceparent::of(text));
+            assert_eq!(unpack::<Traceparent>(&packed).unwrap().text(), text);
+            assert_eq!(packed.len() < text.len(), text == usual);
+        }
+    }
 }

@@ -9,6 +9,7 @@ use tokio_postgres::Row;
 use super::{
     Postgres,
     call::{Call, Param},
+    page,
     read::names,
     record,
 };
@@ -19,9 +20,9 @@ use crate::{
     },
     machine::Settings,
     model::{
-        Command, CommandId, Device, DeviceFilter, DeviceId, Entry, Epoch, Fence, Fleet, Hello, JournalId,
-        Page, Position, Roster, State, StreamId, Timestamp, Transition, Worker, WorkerId,
-        catalog::DeclaredDevice, json,
+        Command, CommandId, Device, DeviceFilter, DeviceId, Epoch, Fence, Fleet, Hello, JournalId, Page,
+        Position, Roster, State, StreamId, Timestamp, Transition, Worker, WorkerId, catalog::DeclaredDevice,
+        json,
     },
 };
 
@@ -147,10 +148,10 @@ impl Store for Postgres {
 
     async fn transitions(&self, fleet: &Fleet, command: &Command) -> StoreResult<Vec<Transition>> {
         let positions: Vec<_> = command.status.positions.iter().map(|position| position.0).collect();
-        let params: [&dyn Param; 3] = [&fleet.as_str(), &positions, &record::entry_prefix(command.id())];
+        let params: [&dyn Param; 3] = [&fleet.as_str(), &positions, &page::prefix(command.id())];
         let mut transitions = Vec::new();
         for row in self.call(Call::Lookup, include_str!("sql/trail.sql"), &params).await? {
-            transitions.extend(record::parse::<Entry>(row.get(0))?.transitions);
+            transitions.extend(page::entry(row.get(0))?.transitions);
         }
         Ok(transitions)
     }
@@ -166,8 +167,7 @@ impl Store for Postgres {
     async fn pages(&self, fleet: &Fleet, after: Position) -> StoreResult<(Vec<Page>, Extent)> {
         let (first, rows) =
             self.fleet_rows(fleet, include_str!("sql/pages.sql"), &[&fleet.as_str(), &after.0]).await?;
-        let pages =
-            rows.iter().filter_map(|row| Some(record::page(row.get::<_, Option<i64>>(6)?, row.get(7))));
+        let pages = rows.iter().filter_map(|row| Some(page::read(row.get::<_, Option<i64>>(6)?, row.get(7))));
         Ok((pages.collect::<StoreResult<_>>()?, extent(&first)))
     }
 
@@ -194,7 +194,8 @@ impl Store for Postgres {
             &starts,
             &presences,
         ];
-        let rows = self.call(Call::Lookup, include_str!("sql/devices.sql"), &params).await?;
+        let sql = "select * from actonce.list_devices($1, $2, $3, $4::jsonb, $5, $6::jsonb, $7, $8)";
+        let rows = self.call(Call::Lookup, sql, &params).await?;
         rows.iter().map(|row| Ok((DeviceId::trusted(row.get(0)), record::device(row.get(1))?))).collect()
     }
 

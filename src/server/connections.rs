@@ -16,7 +16,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::{front::Front, tls::Certificates};
+use super::{front::Front, gathering::Gathering, tls::Certificates};
 
 /// A client that says nothing for this long after connecting is dropped.
 const FIRST_WORD: Duration = Duration::from_secs(10);
@@ -72,13 +72,14 @@ async fn converse(
         .timer(TokioTimer::new())
         .keep_alive_interval(Duration::from_secs(20))
         .keep_alive_timeout(Duration::from_secs(20))
+        .max_frame_size(256 << 10)
         .initial_stream_window_size(2 << 20)
         .initial_connection_window_size(8 << 20)
         .max_concurrent_streams(10_000);
-    let mut connection = std::pin::pin!(
-        builder
-            .serve_connection(TokioIo::new(socket), service_fn(move |request| front.clone().answer(request)))
-    );
+    let mut connection = std::pin::pin!(builder.serve_connection(
+        TokioIo::new(Gathering(socket)),
+        service_fn(move |request| front.clone().answer(request))
+    ));
     if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         // However it ends, the client learns of it from the socket.

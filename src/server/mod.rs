@@ -3,6 +3,7 @@
 mod connections;
 mod databases;
 mod front;
+mod gathering;
 mod intake;
 mod origins;
 mod probes;

@@ -65,7 +65,7 @@ pub use link::{Link, Responses};
 pub use outcome::{Cause, Outcome, Setback, Succeeded};
 
 /// Maps that iterate in the same order in every run, so that a simulation can be replayed.
-type Map<K, V> = std::collections::HashMap<K, V, std::hash::BuildHasherDefault<std::hash::DefaultHasher>>;
+type Map<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
 
 /// No user code runs under our locks, so a poisoned one still guards whole data.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -4,19 +4,14 @@ use std::{collections::VecDeque, sync::Arc};
 
 use prost::Message;
 
-use super::{Devices, journal::Record, reports};
-use crate::{
-    model::ReportStatus,
-    wire::pb::{self, worker_event::Event},
-};
+use super::{Devices, journal::Record};
+use crate::wire::pb::{self, worker_event::Event};
 
 const REQUEST_EVENTS: usize = 2000;
 const REQUEST_BYTES: usize = 1 << 20;
 
 pub(super) struct Outgoing {
     pub report: pb::Report,
-    /// Send "accepted" and "executing" just before it, in the same request.
-    pub with_steps: bool,
     /// The record that has nothing more to say once this report is saved.
     pub record: Option<Arc<Record>>,
 }
@@ -45,7 +40,7 @@ impl Outbox {
 
     /// Sends a report that no record waits on.
     pub fn say(&mut self, report: pb::Report) {
-        self.push(Outgoing { report, with_steps: false, record: None });
+        self.push(Outgoing { report, record: None });
     }
 
     pub fn waiting(&self) -> usize {
@@ -58,7 +53,7 @@ impl Outbox {
 
     /// The events of the next request. Device updates go last, so state never overtakes an outcome.
     pub fn take(&mut self, devices: &Devices) -> Vec<pb::WorkerEvent> {
-        let mut events = Vec::with_capacity((self.waiting.len() * 3).min(REQUEST_EVENTS + 2));
+        let mut events = Vec::with_capacity(self.waiting.len().min(REQUEST_EVENTS));
         let mut bytes = 0;
         while events.len() < REQUEST_EVENTS && bytes < REQUEST_BYTES {
             let mut add = |event: Event| {
@@ -66,11 +61,7 @@ impl Outbox {
                 bytes += event.encoded_len();
                 events.push(event);
             };
-            if let Some(Outgoing { report, with_steps, record }) = self.waiting.pop_front() {
-                if with_steps {
-                    add(step(&report, ReportStatus::Accepted));
-                    add(step(&report, ReportStatus::Executing));
-                }
+            if let Some(Outgoing { report, record }) = self.waiting.pop_front() {
                 add(Event::Report(report));
                 self.unconfirmed
                     .extend(record.map(|record| (self.sent_events + events.len() as u64, record)));
@@ -89,13 +80,4 @@ impl Outbox {
         self.saved_events = self.saved_events.max(saved_events);
         self.unconfirmed.pop_front_if(|(number, _)| *number <= saved_events).map(|(_, record)| record)
     }
-}
-
-fn step(report: &pb::Report, status: ReportStatus) -> Event {
-    Event::Report(pb::Report {
-        command_id: report.command_id.clone(),
-        device_id: report.device_id.clone(),
-        fence: report.fence,
-        ..reports::plain(status)
-    })
 }

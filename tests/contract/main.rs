@@ -30,6 +30,7 @@ macro_rules! contract {
 mod documents;
 mod epochs;
 mod lookups;
+mod neighbours;
 mod races;
 mod reads;
 mod workers;

@@ -205,12 +205,19 @@ impl Rig {
             progress: None,
             effect: Effect::Possible,
             duplicate: false,
+            with_steps: false,
         };
         Input::Report(witness(), report)
     }
 }
 
 impl Draft {
+    /// Puts all of its entries in one page.
+    pub fn join_pages(&mut self) {
+        self.pages = vec![self.pages.concat()];
+        self.decided.iter_mut().flat_map(|(.., pages)| pages).flatten().for_each(|page| *page = 0);
+    }
+
     pub fn batch(&self) -> Batch<'_> {
         let (guarded, devices, commands, joins) = Default::default();
         let marks = self.marks.iter().map(|(journal, position)| (journal, *position)).collect();

@@ -18,6 +18,7 @@ mod dev;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod faults;
+mod formats;
 mod fuzz;
 mod harness_checks;
 mod install;

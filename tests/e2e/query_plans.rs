@@ -6,7 +6,11 @@ const STORED: i64 = 2000;
 const ROUNDS: i64 = 40;
 
 /// Rows read from each table, by scans and through its indexes.
-async fn rows_read(database: &Database) -> Vec<(String, i64)> {
+async fn rows_read(database: &Database, mut server: Server) -> Vec<(String, i64)> {
+    // A backend reports its counts when it ends.
+    server.kill();
+    let backends = "pg_stat_activity WHERE datname = current_database() AND application_name = 'actonce'";
+    until("the backends to end", async || database.count(backends).await == 0).await;
     let query = "SELECT relname::text, seq_tup_read + (
                      SELECT coalesce(sum(idx_tup_read), 0) FROM pg_stat_user_indexes i WHERE i.relid = t.relid
                  )::bigint FROM pg_stat_user_tables t";
@@ -14,7 +18,7 @@ async fn rows_read(database: &Database) -> Vec<(String, i64)> {
 }
 
 /// Each hot path, one call at a time: a claim, a copy, a dispatch, a report, a deadline and a lookup.
-async fn assert_no_scan(database: &Database, mut server: Server, run: &str) {
+async fn assert_no_scan(database: &Database, server: Server, run: &str) {
     let _worker = SdkWorker::start(&server, "w1", &["door-1"]).await;
     for round in 0..ROUNDS {
         let id = format!("{run} {round}");
@@ -24,17 +28,31 @@ async fn assert_no_scan(database: &Database, mut server: Server, run: &str) {
         server.get(&id).await.unwrap();
         server.outcome_of(with_ttl(spec(&format!("brief {id}"), "lamp-1", "door.unlock"), 1)).await;
     }
-    // A backend reports its counts when it ends.
-    server.kill();
-    let backends = "pg_stat_activity WHERE datname = current_database() AND application_name = 'actonce'";
-    until("the backends to end", async || database.count(backends).await == 0).await;
-    let read = rows_read(database).await;
+    let read = rows_read(database, server).await;
     assert!(read.iter().any(|(table, rows)| table == "commands" && *rows >= ROUNDS), "{read:?}");
     let large = ["commands", "job_rows", "outcomes", "devices"];
     // One scan of a table in each round would come to twice this.
     let scanned =
         |(table, rows): &(String, i64)| large.contains(&table.as_str()) && *rows > STORED * ROUNDS / 2;
     assert!(!read.iter().any(scanned), "{run}: {read:?}");
+}
+
+#[tokio::test]
+async fn paging_through_devices_reads_each_once_even_before_they_are_analysed() {
+    const DEVICES: i64 = 20_000;
+    let (database, server) = start(CATALOG).await;
+    let fill = format!(
+        "ALTER TABLE actonce.devices SET (autovacuum_enabled = off);
+         INSERT INTO actonce.devices (fleet, device_id, labels)
+         SELECT 'default', 'd' || n, '{{\"all\": \"yes\"}}' FROM generate_series(1, {DEVICES}) n"
+    );
+    database.execute(&fill).await;
+    server.cli(&["rollout", "start", "door.unlock", "--label", "all=yes", "--dry-run"]).await.exits(0);
+    let read = rows_read(&database, server).await;
+    assert!(
+        read.iter().any(|(table, rows)| table == "devices" && (DEVICES..DEVICES * 2).contains(rows)),
+        "{read:?}"
+    );
 }
 
 #[tokio::test]

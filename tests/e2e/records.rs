@@ -206,6 +206,30 @@ async fn the_retention_leaves_a_receipt_that_still_stops_copies_and_spares_what_
 }
 
 #[tokio::test]
+async fn forgetting_a_receipt_spares_those_that_ended_with_it() {
+    let database = Database::fresh().await;
+    let serve = ["serve", "--no-auth", "--history-retention", "1s", "--database-url", &database.url()];
+    let server = Server::start_with(actonce(&serve)).await;
+    server.apply(CATALOG).await;
+    server.submit_all(["a", "b", "c"].map(|id| with_ttl(spec(id, "lamp-1", "door.unlock"), 1))).await;
+    until("pruning", async || database.count("actonce.commands WHERE pruned").await == 3).await;
+    assert_eq!(database.count("actonce.outcomes").await, 1);
+
+    database.execute("UPDATE actonce.commands SET keep_until = now() WHERE command_id = 'b'").await;
+    until("the receipt to be forgotten", async || server.get("b").await.is_err()).await;
+    let created_before = server.get("a").await.unwrap().expire_time;
+    assert_eq!(
+        server.listed(pb::ListCommandsRequest { created_before, ..Default::default() }).await,
+        ["c", "a"]
+    );
+    assert_eq!(database.count("actonce.receipts WHERE state = 'expired'").await, 2);
+
+    database.execute("UPDATE actonce.commands SET keep_until = now()").await;
+    until("the rest to be forgotten", async || database.count("actonce.commands").await == 0).await;
+    assert_eq!(database.count("actonce.outcomes").await + database.count("actonce.arrivals").await, 0);
+}
+
+#[tokio::test]
 async fn a_reader_that_falls_far_behind_slows_nobody_and_misses_nothing() {
     let (_database, server) = start(CATALOG).await;
     let mut worker = ScriptedWorker::attach(&server, "w1", &["door-1"]).await;

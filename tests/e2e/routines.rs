@@ -202,11 +202,46 @@ async fn doubt_compensates_nothing_until_a_person_asks_and_then_only_confirmed_e
     assert_eq!(worker.delivered().len(), 3);
 }
 
+/// Like a box with no battery after a reboot. The library that does it is Linux's.
+fn set_wall_clock_back(command: &mut std::process::Command) {
+    if cfg!(target_os = "linux") {
+        let shown = program("faketime", &["-m", "now", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
+        command.env("LD_PRELOAD", String::from_utf8(shown).unwrap().trim());
+        command.envs([("FAKETIME", "@2001-06-01 00:00:00"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]);
+    }
+}
+
+#[tokio::test]
+async fn the_retention_deletes_a_run_only_once_a_copy_of_it_need_not_be_known() {
+    let (database, server, mut worker) = stage().await;
+    for (id, days) in [("old", 31), ("recent", 29)] {
+        let line = ["run", "enter", r#"{"pin": 1}"#, "--id", id];
+        let device = async {
+            let (attempt, _) = worker.delivery().await;
+            worker.report(&attempt, Succeeded).await;
+        };
+        tokio::join!(server.cli(&line), device).0.exits(0);
+        let age =
+            format!("update actonce.automation set time = now() - interval '{days} days' where key = '{id}'");
+        database.execute(&age).await;
+    }
+    let serve = ["serve", "--no-auth", "--history-retention", "1h", "--database-url", &database.url()];
+    let _pruning = Server::start_with(actonce(&serve)).await;
+    until("the old run to go", async || database.count("actonce.automation").await == 1).await;
+    server.cli(&["runs", "get", "old"]).await.exits(1);
+    server.cli(&["runs", "get", "recent"]).await.exits(0);
+}
+
 #[tokio::test]
 async fn a_killed_replica_and_a_restarted_worker_repeat_no_step() {
     let (_database, mut server) = start(CATALOG).await;
     server.apply(ROUTINES).await;
-    let mut worker = ExecWorker::start(&server, "w1", &["door-1", "lamp-1"]).await;
+    let devices = ["door-1", "lamp-1"];
+    let mut worker = ExecWorker::spawn(&server.url(), "w1", &devices, set_wall_clock_back);
+    server.wait_for_worker("w1", &devices).await;
+    if cfg!(target_os = "linux") {
+        worker.wait_for_line("2001-").await;
+    }
     worker.end_with(r#"step=$(wc -l <runs); while [ ! -e go$step ]; do sleep 0.02; done"#);
     begin(&server, "three").await;
     for step in 1..=3 {

@@ -183,3 +183,36 @@ fn wear_is_even_and_memory_is_small() {
     assert_eq!(flash.0.borrow().erases, [3; 4]);
     assert!(size_of::<Journal<()>>() <= 16);
 }
+
+const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/journal/formats");
+
+#[test]
+fn the_flash_of_each_release_opens_with_its_records() {
+    let releases: Vec<_> = std::fs::read_dir(RELEASES).unwrap().collect();
+    assert!(!releases.is_empty());
+    for release in releases {
+        let flash = Chip::blank(4 * 4096);
+        flash.0.borrow_mut().bytes = std::fs::read(release.unwrap().path()).unwrap();
+        let mut journal = reopen(&flash, 2);
+        assert_eq!(outcome(begin(&mut journal, &delivery("done", 10, ID))), b"done");
+        assert!(matches!(begin(&mut journal, &delivery("begun", 501, ID)), Some(Answer::Unknown(_))));
+        assert_eq!(
+            begin(&mut journal, &delivery("barred", 500, ID)),
+            Some(Answer::NotSent(NotSent::NeverBegun))
+        );
+        run(&mut journal, "next", 502);
+    }
+}
+
+#[test]
+#[ignore = "makes the file of a new release"]
+fn record_this_release() {
+    let (flash, mut journal) = fresh();
+    run(&mut journal, "done", 10);
+    churn(&mut journal, 11..200);
+    journal.query(&delivery("barred", 500, ID).attempt).unwrap();
+    assert_eq!(begin(&mut journal, &delivery("begun", 501, ID)), None);
+    let mut file =
+        std::fs::File::create_new(format!("{RELEASES}/{}.flash", env!("CARGO_PKG_VERSION"))).unwrap();
+    std::io::Write::write_all(&mut file, &flash.0.borrow().bytes).unwrap();
+}

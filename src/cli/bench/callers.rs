@@ -93,6 +93,7 @@ impl Load {
             receipt.reason,
             receipt.message
         );
-        self.runs.check(id)
+        self.runs.ended(id);
+        Ok(())
     }
 }

@@ -111,7 +111,7 @@ impl Args {
         worker.await??;
         let measured = measured?;
         // Only now can nothing more reach the handler.
-        load.runs.check_all()?;
+        load.runs.check()?;
         Ok(measured)
     }
 

@@ -1,42 +1,43 @@
-//! Counts how often the benchmark's handler ran for each command.
+//! Holds the benchmark's handler to one run for each command that ended.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::ensure;
 use uuid::Uuid;
 
+/// Plain lists, compared once the clock has stopped.
 #[derive(Default)]
-pub struct Runs(Mutex<HashMap<Uuid, u32>>);
+pub struct Runs {
+    ran: Mutex<Vec<Uuid>>,
+    ended: Mutex<Vec<Uuid>>,
+}
+
+fn lock(ids: &Mutex<Vec<Uuid>>) -> MutexGuard<'_, Vec<Uuid>> {
+    ids.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Runs {
     /// A command that someone else sent to one of our devices may have another kind of ID.
     pub fn record(&self, command_id: &str) {
-        if let Ok(id) = command_id.parse() {
-            *self.counts().entry(id).or_default() += 1;
+        lock(&self.ran).extend(command_id.parse::<Uuid>());
+    }
+
+    pub fn ended(&self, id: Uuid) {
+        lock(&self.ended).push(id);
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        let mut ran = lock(&self.ran);
+        ran.sort_unstable();
+        for id in lock(&self.ended).iter() {
+            let runs = ran[ran.partition_point(|other| other < id)..]
+                .iter()
+                .take_while(|other| *other == id)
+                .count();
+            ensure!(runs == 1, "The handler ran {runs} times for command {id}.");
         }
+        Ok(())
     }
-
-    /// For a command whose outcome has arrived.
-    pub fn check(&self, id: Uuid) -> anyhow::Result<()> {
-        once(id, self.counts().get(&id).copied().unwrap_or_default())
-    }
-
-    /// Finds a repeat that came after its command's outcome.
-    pub fn check_all(&self) -> anyhow::Result<()> {
-        self.counts().iter().try_for_each(|(id, runs)| once(*id, *runs))
-    }
-
-    fn counts(&self) -> MutexGuard<'_, HashMap<Uuid, u32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn once(id: Uuid, runs: u32) -> anyhow::Result<()> {
-    ensure!(runs == 1, "The handler ran {runs} times for command {id}.");
-    Ok(())
 }
 
 #[cfg(test)]
@@ -46,10 +47,11 @@ mod tests {
     #[test]
     fn a_command_that_ran_never_or_twice_fails_the_run() {
         let (runs, id) = (Runs::default(), Uuid::now_v7());
-        assert!(runs.check(id).is_err());
+        runs.ended(id);
+        assert!(runs.check().is_err());
         runs.record(&id.to_string());
-        assert!(runs.check(id).is_ok() && runs.check_all().is_ok());
+        assert!(runs.check().is_ok());
         runs.record(&id.to_string());
-        assert!(runs.check(id).is_err() && runs.check_all().is_err());
+        assert!(runs.check().is_err());
     }
 }

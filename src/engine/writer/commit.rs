@@ -26,7 +26,7 @@ const WARY_FOR: Duration = Duration::from_secs(5);
 
 pub struct Decided {
     pub share: Share,
-    pub view: View,
+    pub view: Box<View>,
     pub decision: Decision,
     /// For each changed command, in the view's order, the page with its new transitions.
     pub pages: Vec<Option<usize>>,
@@ -77,9 +77,9 @@ impl Writer {
             }
         };
         // A view that turned out stale may have lost a command that its inputs name.
-        let (shares, unready): (Vec<_>, Vec<_>) =
-            shares.into_iter().partition(|share| !must_read || share.names_read || !share.names_strangers());
-        self.requeue(unready);
+        self.requeue(
+            shares.extract_if(.., |share| must_read && !share.names_read && share.names_strangers()),
+        );
 
         let (decided, pages, head) = self.decide(shares, &named);
         // A refusal inserts nothing, so nothing would tell us if it hid a copy.

@@ -59,7 +59,7 @@ impl Writer {
 
         for share in shares.iter_mut() {
             if let Some(view) = snapshot.views.remove(&share.device) {
-                share.view = Some(view);
+                share.view = Some(Box::new(view));
             }
             // It is being decided on now.
             self.pokes.remove(&share.device);

@@ -1,6 +1,6 @@
 //! Takes the next batch off the queue and groups it by device.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::Writer;
 use crate::{
@@ -20,7 +20,7 @@ pub struct Share {
     /// Each with its place in the batch.
     pub work: Vec<(usize, Work)>,
     /// `None` until it has been read.
-    pub view: Option<View>,
+    pub view: Option<Box<View>>,
     /// The commands that its inputs name have been read, so one that is absent does not exist.
     pub names_read: bool,
 }
@@ -79,18 +79,23 @@ impl Claims {
 
 impl Writer {
     pub(super) fn gather(&mut self) -> Vec<Share> {
-        let mut shares: Vec<Share> = Vec::new();
-        let mut places: HashMap<DeviceId, usize> = HashMap::with_capacity(self.queue.len().min(INPUTS));
+        let expected = self.queue.len().min(INPUTS);
+        let mut shares: Vec<Share> = Vec::with_capacity(expected);
+        let mut places: HashMap<DeviceId, usize> = HashMap::with_capacity(expected);
         let mut share_of = |device: &DeviceId, shares: &mut Vec<Share>| {
             *places.entry(device.clone()).or_insert_with(|| {
                 let view = self.cache.take(device);
-                shares.push(Share { device: device.clone(), work: Vec::new(), view, names_read: false });
+                let work = Vec::with_capacity(1);
+                shares.push(Share { device: device.clone(), work, view, names_read: false });
                 shares.len() - 1
             })
         };
 
-        let (mut claims, mut deferred, mut deferred_devices) =
-            (Claims::default(), Vec::new(), HashSet::new());
+        let (mut claims, mut deferred, mut deferred_devices) = (
+            Claims { ids: HashMap::with_capacity(expected), ..Claims::default() },
+            Vec::new(),
+            HashSet::new(),
+        );
         let (mut index, mut kibibytes) = (0, 0);
         while index + deferred.len() < self.batch_limit
             && kibibytes < KIBIBYTES

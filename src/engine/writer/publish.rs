@@ -16,14 +16,12 @@ impl Writer {
         &mut self,
         id: Uuid,
         head: Head,
-        decided: Vec<Decided>,
+        mut stored: Vec<Decided>,
         pages: Vec<Vec<Entry>>,
         written: Written,
     ) {
         let lost: HashSet<_> = written.lost.iter().collect();
-        let (mut stored, raced): (Vec<_>, Vec<_>) =
-            decided.into_iter().partition(|each| lost.is_empty() || !lost.contains(&each.share.device));
-        self.requeue(raced.into_iter().map(|each| each.share));
+        self.requeue(stored.extract_if(.., |each| lost.contains(&each.share.device)).map(|each| each.share));
         self.links.instruct(stored.iter_mut().flat_map(|each| each.decision.instructions.drain(..)));
 
         let changed = stored.iter().filter(|each| each.decision.device_changed);
@@ -54,6 +52,7 @@ impl Writer {
     fn keep(&mut self, Decided { share, mut view, decision, pages }: Decided, written: &Written) {
         let changed = view.commands.values_mut().filter(|tracked| tracked.changed);
         for (tracked, page) in changed.zip(pages) {
+            tracked.has_first_job = tracked.starts_dispatched();
             let command = &mut tracked.command;
             command.number = command.number.index().map_or(command.number, |index| written.number(index));
             command.status.positions.extend(page.map(|index| written.page(index)));

@@ -1,9 +1,8 @@
 //! The callers that wait for outcomes.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
 
 use crate::{
     engine::ticket::{Ticket, Work},

@@ -5,6 +5,21 @@ use std::sync::Arc;
 use super::script::*;
 
 #[test]
+fn an_outcome_with_its_steps_leaves_the_same_trail_as_three_reports() {
+    let trails = [false, true].map(|with_steps| {
+        let mut rig = Rig::with("act");
+        if !with_steps {
+            rig.tell(rig.word("a", ReportStatus::Accepted));
+            rig.tell(rig.word("a", ReportStatus::Executing));
+        }
+        rig.tell(Report { with_steps, ..rig.word("a", ReportStatus::Succeeded) });
+        (rig.status("a").clone(), rig.last_line("a").clone())
+    });
+    assert_eq!(trails[0], trails[1]);
+    assert_eq!((trails[1].0.step, trails[1].1.from), (5, Some(State::Executing)));
+}
+
+#[test]
 fn a_hand_off_is_success_only_where_the_type_says_so() {
     for (type_name, state) in
         [("infrared", State::Succeeded), ("act", State::Executing), ("set", State::Executing)]

@@ -141,6 +141,7 @@ impl Rig {
             progress: None,
             effect: Effect::Possible,
             duplicate: false,
+            with_steps: false,
         }
     }
 

@@ -3,7 +3,7 @@
 with wanted as (
     (select position, 'newest' as kind from actonce.log where fleet = $1 order by position desc limit 64)
     union
-    (select position, 'ended' from actonce.outcomes where fleet = $1 order by number desc limit 16)
+    (select position, 'ended' from actonce.outcomes where fleet = $1 order by last_number desc limit 16)
 )
 select distinct on (position) position, entries
 from (

@@ -88,6 +88,7 @@ fn report(wire: pb::Report) -> Option<Report> {
             .filter(|progress| !progress.is_nan())
             .map(|progress| progress.clamp(0.0, 1.0)),
         duplicate: wire.duplicate,
+        with_steps: wire.with_steps,
     })
 }
 

@@ -199,7 +199,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
                     self.probes.ask(record.key.device.clone());
                 }
                 let record = replay.peek().is_none().then(|| record.clone());
-                self.outbox.push(Outgoing { report, with_steps: false, record });
+                self.outbox.push(Outgoing { report, record });
             }
         }
         for (key, running) in self.busy.iter().filter_map(|(key, busy)| Some((key, busy.running.as_ref()?))) {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// An attempt that ends within this is reported in one request, which is one commit at the server.
-const ANNOUNCE_AFTER: Duration = Duration::from_millis(5);
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
 
 pub struct Running {
     pub(super) claim: Claim,
@@ -154,8 +154,9 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             }
             (JOURNAL_FAILED.unknown(), self.unsaved.get(key).filter(|older| older.is_begun()).cloned())
         };
-        let report = reports::addressed(report, key, fence);
-        self.outbox.push(Outgoing { report, with_steps: busy.unannounced.is_some(), record: on_disk });
+        let report =
+            pb::Report { with_steps: busy.unannounced.is_some(), ..reports::addressed(report, key, fence) };
+        self.outbox.push(Outgoing { report, record: on_disk });
 
         let waiting = ran.map(|(attempt, afterwards)| {
             self.supervisor.devices.table().report(&key.device, fence, afterwards.observed);

@@ -2,7 +2,6 @@
 //! full, a background thread folds it into the archive while the other half fills.
 
 use std::{
-    collections::HashMap,
     io, mem,
     path::Path,
     sync::{
@@ -12,6 +11,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use foldhash::{HashMap, HashMapExt};
 use uuid::Uuid;
 
 use super::{

@@ -7,11 +7,11 @@ use crate::worker::journal::Record;
 async fn a_quick_command_is_reported_in_one_request_with_every_step() {
     let (_door, _rig, mut peer) = door().await;
     peer.deliver("a", 1);
-    assert_eq!(peer.report().await.status(), Accepted);
-    assert_eq!(peer.events.len(), 2);
-    assert_eq!(peer.report().await.status(), Executing);
     let outcome = peer.report().await;
-    assert_eq!((outcome.status(), outcome.evidence()), (Success, pb::Evidence::DeviceReply));
+    assert_eq!(
+        (outcome.status(), outcome.evidence(), outcome.with_steps),
+        (Success, pb::Evidence::DeviceReply, true)
+    );
     assert_eq!((peer.hello.journal_position, peer.last.journal_position), (0, 2));
 }
 

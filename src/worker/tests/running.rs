@@ -83,7 +83,7 @@ async fn a_result_that_is_too_deep_or_large_is_cut_before_the_journal() {
         let first = peer.ask(Deliver(peer.delivery("a", 1))).await;
         assert!(result(&first).to_string().contains("actonce_cut"));
         let mut rig = Rig::start_in(rig.crash().await, Door::default());
-        assert_eq!(rig.attach().await.outcome().await, first);
+        assert_eq!(rig.attach().await.outcome().await, pb::Report { with_steps: false, ..first });
     }
 }
 

@@ -29,7 +29,7 @@ const ROUNDS: usize = 4;
 const UNKNOWN: &str = "select c.command_id, c.create_time,
         array(select time from actonce.trail(c.command_id) where to_state = 'dispatched'),
         exists(select from actonce.trail(c.command_id) where reason = 'DATABASE_REWOUND')
-    from actonce.outcomes o join actonce.commands c using (fleet, number)
+    from actonce.outcomes o join actonce.commands c on c.fleet = o.fleet and c.number between o.first_number and o.last_number
     where o.state = 'unknown' and c.joined_to is null";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -13,9 +13,6 @@ create table actonce.placements (
     -- It lives here by a map, and the main database has agreed.
     is_mapped boolean not null default false
 );
-insert into actonce.placements
-select fleet, database, current_database()
-from actonce.identity, (select fleet from actonce.fleets union select fleet from actonce.tokens) known;
 
 -- Places a fleet that has no place yet, and gives the place that stands.
 create function actonce.place(p_fleet text, p_database uuid, p_name text)

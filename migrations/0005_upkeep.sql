@@ -135,13 +135,14 @@ begin
     end if;
     perform actonce.lock(p_fleet);
 
-    select array_agg(distinct r.command_id), array_agg(distinct r.number), array_agg(distinct r.device_id),
-        array_agg(distinct page)
-    into ids, numbers, devices, pages
+    select array_agg(distinct r.command_id), array_agg(distinct r.number), array_agg(distinct page),
+        -- Replicas keep in memory only the commands that have a job.
+        array_agg(distinct r.device_id) filter (where r.shelf is not null)
+    into ids, numbers, pages, devices
     from actonce.log
     cross join lateral string_to_table(log.entries, E'\n') line
     cross join lateral (
-        select * from actonce.records where command_id = line::json ->> 'command_id' and fleet = p_fleet offset 0
+        select * from actonce.records where command_id = line::json ->> 0 and fleet = p_fleet offset 0
     ) r
     cross join lateral unnest(r.positions) page
     where log.fleet = p_fleet and log.position > floor and log.position <= through
@@ -151,10 +152,13 @@ begin
         perform set_config('actonce.pruning', 'on', true);
         update actonce.commands set pruned = true, params = null, payload = null
         where command_id = any(ids) and fleet = p_fleet;
-        update actonce.outcomes set result = null where fleet = p_fleet and number = any(numbers) and result is not null;
-        update actonce.log set entries = coalesce(actonce.page_without(entries, 'command_id', ids), '')
+        -- Those that share a row ended in one page, so they are pruned together.
+        update actonce.outcomes set results = null where fleet = p_fleet and last_number = any(numbers);
+        update actonce.log set entries = coalesce(actonce.page_without(entries, 0, ids), '')
         where fleet = p_fleet and position = any(pages);
         delete from actonce.log where fleet = p_fleet and position = any(pages) and entries = '';
+    end if;
+    if devices is not null then
         perform actonce.touch(p_fleet, devices);
     end if;
     update actonce.fleets set pruned = through where fleet = p_fleet;
@@ -189,7 +193,13 @@ begin
     end if;
     delete from actonce.commands where joined_to = any(ids) and fleet = p_fleet;
     delete from actonce.commands where command_id = any(ids) and fleet = p_fleet;
-    delete from actonce.outcomes where fleet = p_fleet and number = any(numbers);
+    perform actonce.drop_outcomes(p_fleet, numbers);
+    delete from actonce.arrivals
+    where fleet = p_fleet and span = any(array(select distinct ((number >> 16) - 1) >> 9 from unnest(numbers) number))
+        and (
+            select number >= actonce.number_after((span + 1) << 9) from actonce.commands c
+            where joined_to is null and c.fleet = p_fleet and number >= actonce.number_after(span << 9) order by number limit 1
+        ) is not false;
     perform actonce.touch(p_fleet, devices);
     return true;
 end $$;

@@ -30,4 +30,3 @@ begin
 end $$;
 create trigger keep_type_revisions after update of settings on actonce.fleets
     for each row execute function actonce.keep_type_revisions();
-update actonce.fleets set settings = settings;
