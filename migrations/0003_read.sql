@@ -201,9 +201,10 @@ begin
         cross join lateral (select * from actonce.devices where fleet = p_fleet and device_id = wanted offset 0) named
         where p_ids is not null
     ) devices
-    where labels @> p_labels
+    where (p_labels = '{}' or labels @> p_labels)
         -- A token's limits, roughly. The caller checks them exactly.
-        and labels @> p_token_labels and (cardinality(p_token_starts) = 0 or device_id ^@ any(p_token_starts))
+        and (p_token_labels = '{}' or labels @> p_token_labels)
+        and (cardinality(p_token_starts) = 0 or device_id ^@ any(p_token_starts))
         -- The presences, roughly too: it leaves out only devices that cannot have one of them.
         and (
             cardinality(p_presences) = 0

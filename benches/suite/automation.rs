@@ -39,7 +39,7 @@ pub async fn all() {
 
     let usual = Load { devices: FLEET, ..Load::batches(1000) }.run(&clients).await;
     row("4 callers, batches of 1,000, over 100,000 devices", &usual);
-    for in_flight in ["4000", "500"] {
+    for in_flight in ["500", "4000"] {
         let work = format!(
             "A rollout to 100,000 devices, {in_flight} in flight; the latency is a single command's beside it"
         );

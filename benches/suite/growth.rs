@@ -20,6 +20,7 @@ pub async fn ten_million() {
     row("With 10 million finished commands", load.run(&clients).await.beside(&empty));
     let lookup = async |round| clients[0].get(&id(round * 49_999 % COMMANDS)).await.unwrap().unwrap();
     row("GetCommand among them", median(200, lookup).await);
+    row("On disk for each", format_args!("{} bytes", stack.bytes_a_command().await));
 }
 
 pub async fn soak() {

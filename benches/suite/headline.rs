@@ -30,8 +30,9 @@ pub async fn closed_loops() {
         row(
             format_args!("`actonce bench --callers {callers} --batch {batch}`"),
             format_args!(
-                "{rate}/s, p50 {p50} ms, p99 {p99} ms, server at most {}",
-                megabytes(&stack.server, "VmHWM")
+                "{rate}/s, p50 {p50} ms, p99 {p99} ms, server at most {}, {} bytes a command",
+                megabytes(&stack.server, "VmHWM"),
+                stack.bytes_a_command().await
             ),
         );
     }

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::{
     harness::{Collector, Server, actonce, export_to, pb, run},
-    load::{Load, closed_loop, median, span, succeeded},
+    load::{Load, Measured, closed_loop, median, span, succeeded},
     row,
     stack::{DEVICES, Stack, TYPE, Workers, client, device, served},
 };
@@ -30,15 +30,14 @@ pub async fn shapes() {
     let random = Load { id: |_, _| Uuid::new_v4().to_string(), ..Load::singles() };
     row("Random IDs (UUIDv4)", random.run(&clients).await.beside(&usual));
 
-    // Each caller goes round 19 IDs, so after the warm-up all are copies.
+    // Each caller goes round its own devices with one ID for each, so after the first round all are copies.
     let copies = Load { id: |caller, nth| format!("{caller} {}", nth % 19), ..Load::singles() };
-    Load { length: Duration::from_secs(2), ..copies.clone() }.run(&clients).await;
-    let commits = "SELECT max(position) FROM actonce.commits";
-    let before: i64 = stack.database.value(commits).await;
-    let measured = copies.run(&clients).await.beside(&usual);
+    row("Copies of finished commands", repeat(&stack, copies, &usual).await);
+    let batches = Load::batches(128).run(&clients).await;
+    let copies = Load { id: |caller, nth| format!("batch {caller} {}", nth % 2500), ..Load::batches(128) };
     row(
-        "Copies of finished commands",
-        format_args!("{measured}, {} writes", stack.database.value::<i64>(commits).await - before),
+        "The same in batches of 128, beside new ones in such batches",
+        repeat(&stack, copies, &batches).await,
     );
 
     row("One hot device, 512 callers", Load { devices: 1, ..Load::singles() }.run(&clients).await);
@@ -78,6 +77,15 @@ pub async fn shapes() {
     let _workers = Workers::start(&server, 1, DEVICES).await;
     row("2 ms to the database and back", Load::singles().run(&[client(&server)]).await.beside(&usual));
     row("The same, one caller", Load::alone().run(&[client(&server)]).await);
+}
+
+/// Measures a load for the second time, and counts what it then writes.
+async fn repeat(stack: &Stack, copies: Load, usual: &Measured) -> String {
+    let (clients, head) = ([client(&stack.server)], "SELECT max(position) FROM actonce.commits");
+    Load { length: Duration::from_secs(2), ..copies.clone() }.run(&clients).await;
+    let before: i64 = stack.database.value(head).await;
+    let measured = copies.run(&clients).await.beside(usual);
+    format!("{measured}, {} writes", stack.database.value::<i64>(head).await - before)
 }
 
 /// A relay that holds what it passes on for a millisecond each way.

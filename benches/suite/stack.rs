@@ -45,6 +45,13 @@ impl Stack {
         Self { server, database }
     }
 
+    /// On disk, with its indexes and audit trail.
+    pub async fn bytes_a_command(&self) -> i64 {
+        let size = "SELECT sum(pg_total_relation_size(it))::bigint / (SELECT count(*) FROM actonce.commands)
+                    FROM unnest('{actonce.commands,actonce.outcomes,actonce.log,actonce.arrivals}'::regclass[]) it";
+        self.database.value(size).await
+    }
+
     /// With one worker for the usual devices.
     pub async fn with_worker() -> (Self, Workers) {
         let stack = Self::start().await;

@@ -51,9 +51,7 @@ pub async fn all() {
     leave_unknowns(&stack, &client).await;
     fill(&client, COMMANDS, DEVICES).await;
     stack.database.execute("VACUUM ANALYZE").await;
-    let size = "SELECT sum(pg_total_relation_size(it))::bigint
-                FROM unnest('{actonce.commands,actonce.outcomes,actonce.log}'::regclass[]) it";
-    let bytes = stack.database.value::<i64>(size).await as usize / (COMMANDS + UNKNOWNS);
+    let bytes = stack.bytes_a_command().await;
     row("On disk for each command, with a 100-byte payload", format_args!("{bytes} bytes"));
 
     lookups(&stack, &client).await;

@@ -127,6 +127,9 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing, numb
         let overlaps =
             format!("last_number >= {lowest} and last_number < least({above}, 1::bigint << 62) + 32");
         let outcomes = all(&[&[Some(overlaps), review], &of_status[1..]]);
+        // Unless its commands are filtered further, a walk has a known end, and the planner then follows an index.
+        let most =
+            if broad.iter().all(Option::is_none) { (limit + 32).to_string() } else { "all".to_owned() };
         // A walk for each state, since an index has the order only for one.
         let states = filter
             .states
@@ -136,15 +139,16 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing, numb
         let ended = states.chain(filter.states.is_empty().then(String::new)).map(|in_state| {
             format!(
                 "select generate_series(last_number, first_number, -1) as number \
-                 from (select * from actonce.outcomes where {outcomes}{in_state} order by last_number desc) runs"
+                 from (select * from actonce.outcomes where {outcomes}{in_state} order by last_number desc limit {most}) runs"
             )
         });
         // An ended command may have a job as well, and is listed from its outcome.
         let is_live =
             Some("state in ('created', 'dispatched', 'accepted', 'executing', 'reconciling')".to_owned());
         let jobs = all(&[in_range, &of_status, &[is_live]]);
-        let live = (may_be_live && !filter.needs_review)
-            .then(|| format!("select number from actonce.jobs where {jobs} order by number desc"));
+        let live = (may_be_live && !filter.needs_review).then(|| {
+            format!("select number from actonce.jobs where {jobs} order by number desc limit {most}")
+        });
         let records = all(&[in_range, &broad]);
         let walks: Vec<_> = (ended.chain(live))
             .map(|walk| {

@@ -113,7 +113,7 @@ async fn a_released_database_still_stops_copies_and_sends_what_waited() {
         server.wait_for("waiting", pb::State::Succeeded).await;
         assert_eq!(server.submit(keyed("done")).await.unwrap().disposition(), pb::Disposition::Duplicate);
         assert_eq!(server.submit(keyed("again")).await.unwrap().disposition(), pb::Disposition::SameIntent);
-        server.outcome_of(spec("next", "door-1", "door.unlock")).await;
+        server.outcome_of(spec("next", "away", "door.unlock")).await;
         assert_eq!(worker.runs(), ["waiting", "next"]);
     }
 }
@@ -175,7 +175,7 @@ async fn fill(server: &Server) -> ExecWorker {
     let rollout =
         ["rollout", "start", "door.unlock", "--label", "site=hall", "--id", "rollout", "--wait", "1m"];
     server.cli(&rollout).await.exits(0);
-    worker.end_with("echo Jammed >&2; exit 1");
+    worker.end_with("echo Jammed >&2; exit 65");
     server.outcome_of(spec("failed", "door-1", "door.unlock")).await;
     worker.end_with("kill -9 $$");
     server.outcome_of(spec("ruled", "door-1", "door.unlock")).await;

@@ -1,6 +1,8 @@
 //! Device views kept between batches. The log says when one goes stale, and each write checks again.
 
-use foldhash::HashMap;
+use std::{collections::hash_map::IntoValues, mem::replace};
+
+use foldhash::{HashMap, HashMapExt};
 
 use crate::{machine::View, model::DeviceId};
 
@@ -12,6 +14,8 @@ const BYTES: usize = 24 * 1024 * 1024;
 pub struct Cache {
     young: HashMap<DeviceId, (Box<View>, usize)>,
     old: HashMap<DeviceId, (Box<View>, usize)>,
+    /// Freed a little at each `put`, since all at once would stall a commit.
+    dropped: IntoValues<DeviceId, (Box<View>, usize)>,
     young_bytes: usize,
 }
 
@@ -24,9 +28,11 @@ impl Cache {
     /// Only a view that was taken, or read afresh, may be put.
     pub fn put(&mut self, device: DeviceId, view: Box<View>) {
         if self.young_bytes > BYTES {
-            self.old = std::mem::take(&mut self.young);
+            let young = HashMap::with_capacity(self.young.len());
+            self.dropped = replace(&mut self.old, replace(&mut self.young, young)).into_values();
             self.young_bytes = 0;
         }
+        self.dropped.nth(1);
         let bytes = view.bytes();
         self.young_bytes += bytes;
         self.young.insert(device, (view, bytes));
