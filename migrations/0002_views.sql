@@ -91,7 +91,7 @@ create view actonce.receipts as
 select fleet, command_id, device_id, type, state, effect, reason, needs_review,
     worker_id, correlation_id, intent_key, labels, create_time,
     (select time from actonce.log where log.fleet = records.fleet and log.position = records.position) as update_time,
-    result::jsonb as result
+    result::jsonb as result, positions
 from actonce.records
 where joined_to is null;
 
@@ -124,7 +124,7 @@ returns setof actonce.audit_log language sql stable as $$
     select audit_log.* from actonce.audit_log
     where audit_log.fleet = trail.fleet and audit_log.command_id = trail.command_id
         and audit_log.position = any((
-            select r.positions from actonce.records r
+            select r.positions from actonce.receipts r
             where r.command_id = trail.command_id and r.fleet = trail.fleet
         )::bigint[])
     order by step

@@ -23,6 +23,10 @@ begin
         perform set_config('synchronous_commit', 'on', true);
     end if;
     perform pg_advisory_xact_lock(hashtext('actonce'), hashtext(p_fleet));
+    -- A stricter isolation took its snapshot before the lock. If another had the lock since, this fails and is run again.
+    if current_setting('transaction_isolation') <> 'read committed' then
+        update actonce.fleets set caught_up = caught_up where fleet = p_fleet;
+    end if;
 end $$;
 
 -- Makes what others know of these devices stale; of all devices, if null. Call it under the lock.

@@ -69,6 +69,12 @@ impl Tracked {
         if sensitive.is_empty() {
             return Cow::Borrowed(report);
         }
+        // The retention has taken the params, so nothing tells which of the worker's words are secret.
+        if self.command.abridged {
+            let cause =
+                Cause { device_time: report.cause.device_time, ..Cause::new("", report.cause.evidence) };
+            return Cow::Owned(Report { cause, result: None, ..report.clone() });
+        }
         let (secrets, mut report) = (Secrets::new(&self.command.spec.params, sensitive), report.clone());
         report.cause.reason = secrets.text(report.cause.reason.into_owned()).into();
         report.cause.message = secrets.text(report.cause.message);

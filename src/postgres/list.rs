@@ -127,9 +127,6 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing, numb
         let overlaps =
             format!("last_number >= {lowest} and last_number < least({above}, 1::bigint << 62) + 32");
         let outcomes = all(&[&[Some(overlaps), review], &of_status[1..]]);
-        // Unless its commands are filtered further, a walk has a known end, and the planner then follows an index.
-        let most =
-            if broad.iter().all(Option::is_none) { (limit + 32).to_string() } else { "all".to_owned() };
         // A walk for each state, since an index has the order only for one.
         let states = filter
             .states
@@ -139,26 +136,32 @@ fn build<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing, numb
         let ended = states.chain(filter.states.is_empty().then(String::new)).map(|in_state| {
             format!(
                 "select generate_series(last_number, first_number, -1) as number \
-                 from (select * from actonce.outcomes where {outcomes}{in_state} order by last_number desc limit {most}) runs"
+                 from (select * from actonce.outcomes where {outcomes}{in_state} order by last_number desc) runs"
             )
         });
         // An ended command may have a job as well, and is listed from its outcome.
         let is_live =
             Some("state in ('created', 'dispatched', 'accepted', 'executing', 'reconciling')".to_owned());
         let jobs = all(&[in_range, &of_status, &[is_live]]);
+        // Jobs have no index by number, and keeping only the first few makes their sort cheap.
+        let most = if broad.iter().all(Option::is_none) { limit.to_string() } else { "all".to_owned() };
         let live = (may_be_live && !filter.needs_review).then(|| {
             format!("select number from actonce.jobs where {jobs} order by number desc limit {most}")
         });
-        let records = all(&[in_range, &broad]);
-        let walks: Vec<_> = (ended.chain(live))
-            .map(|walk| {
-                format!(
-                    "(select r.* from ({walk}) found cross join lateral (select * from actonce.records \
-                     where joined_to is null and number = found.number and {records} offset 0) r limit {limit})"
-                )
-            })
-            .collect();
-        format!("select * from ({}) walks order by number desc limit {limit}", walks.join(" union all "))
+        let record = format!(
+            "from actonce.records where joined_to is null and number = found.number and {}",
+            all(&[in_range, &broad])
+        );
+        // Across a join the planner would forget the limit, and sort all of a walk's rows.
+        let page = |walk| {
+            format!("(select number from ({walk} offset 0) found where (select true {record}) limit {limit})")
+        };
+        let pages: Vec<_> = ended.chain(live).map(page).collect();
+        format!(
+            "select r.* from (select number from ({}) pages order by number desc limit {limit}) found \
+             cross join lateral (select * {record} offset 0) r",
+            pages.join(" union all ")
+        )
     };
     let size = "coalesce(octet_length(params), 0) + coalesce(octet_length(payload), 0) + coalesce(octet_length(result), 0)";
     format!(

@@ -57,6 +57,16 @@ async fn it_serves_where_transactions_default_to_a_stricter_isolation() {
     }
 }
 
+/// Otherwise a write could miss the job's row that a sweep had just made.
+#[tokio::test]
+async fn a_snapshot_from_before_another_had_the_lock_cannot_take_it() {
+    let (database, _server) = start(CATALOG).await;
+    let (early, lock) = (database.connect().await, "SELECT actonce.lock('default')");
+    early.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
+    database.execute(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {lock}; COMMIT")).await;
+    assert_eq!(early.batch_execute(lock).await.unwrap_err().code().unwrap().code(), "40001");
+}
+
 /// Under such an isolation, two replicas can both give a job its row.
 #[tokio::test]
 async fn a_sweep_that_loses_a_race_is_no_outage() {

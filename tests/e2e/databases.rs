@@ -218,6 +218,17 @@ async fn a_new_fleet_waits_for_the_main_database_which_may_refuse_it() {
     proxy.resume();
     reason_becomes(&new, "OK").await;
     reason_becomes(&taken, "FLEET_MISPLACED").await;
+
+    // As if it had failed over to a standby that lacked the place.
+    proxy.refuse();
+    proxy.cut();
+    gauge_becomes(&new, "main", "0").await;
+    main.execute("DELETE FROM actonce.placements WHERE fleet = 'new'").await;
+    proxy.resume();
+    until("the place to be recorded again", async || {
+        main.count("actonce.placements WHERE fleet = 'new'").await == 1
+    })
+    .await;
 }
 
 #[tokio::test]

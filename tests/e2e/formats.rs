@@ -181,12 +181,11 @@ async fn fill(server: &Server) -> ExecWorker {
     server.outcome_of(spec("ruled", "door-1", "door.unlock")).await;
     server.cli(&["resolve", "ruled", "--acted", "--note", "Seen"]).await.exits(0);
     server.cli(&["cancel", "never-seen"]).await;
-    server
-        .submit_all(
-            (1..=3).map(|index| with_ttl(spec(&format!("expired-{index}"), "away", "door.unlock"), 1)),
-        )
-        .await;
-    server.wait_for("expired-3", pb::State::Expired).await;
+    let expired = ["expired-1", "expired-2", "expired-3"];
+    server.submit_all(expired.map(|id| with_ttl(spec(id, "away", "door.unlock"), 1))).await;
+    for id in expired {
+        server.wait_for(id, pb::State::Expired).await;
+    }
     let far_off = prost_types::Timestamp { seconds: 7_000_000_000, nanos: 0 };
     let expiration = Some(pb::command_spec::Expiration::ExpireTime(far_off));
     server.submit(pb::CommandSpec { expiration, ..spec("waiting", "away", "door.unlock") }).await.unwrap();

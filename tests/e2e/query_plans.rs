@@ -38,6 +38,28 @@ async fn assert_no_scan(database: &Database, server: Server, run: &str) {
 }
 
 #[tokio::test]
+async fn a_page_of_a_filtered_list_reads_about_a_page_of_outcomes() {
+    let (database, server) = start(CATALOG).await;
+    // Every other one stays live, so that each outcome has a row of its own.
+    let command = |index: i64| {
+        with_ttl(spec(&index.to_string(), "door-1", "door.unlock"), [1, 600_000][index as usize % 2])
+    };
+    server.submit_all((0..STORED).map(command)).await;
+    until("the deadlines", async || database.count("actonce.outcomes").await == STORED / 2).await;
+    rows_read(&database, server).await;
+    database.execute("ANALYZE; SELECT pg_stat_reset()").await;
+
+    let server = Server::start(&database.url()).await;
+    let list = ["list", "--state", "expired", "--type", "door.unlock", "--limit", "10", "--json"];
+    assert_eq!(server.cli(&list).await.exits(0).stdout.lines().count(), 10);
+    let read = rows_read(&database, server).await;
+    assert!(
+        read.iter().any(|(table, rows)| table == "outcomes" && (10..STORED / 4).contains(rows)),
+        "{read:?}"
+    );
+}
+
+#[tokio::test]
 async fn paging_through_devices_reads_each_once_even_before_they_are_analysed() {
     const DEVICES: i64 = 20_000;
     let (database, server) = start(CATALOG).await;

@@ -126,6 +126,12 @@ async fn the_audit_log_is_plain_sql_and_append_only() {
         ];
         assert_eq!(database.value::<Vec<String>>(&lines).await, expected);
     }
+    let reader = format!(
+        "CREATE ROLE {0}; GRANT USAGE ON SCHEMA actonce TO {0}; GRANT SELECT ON actonce.receipts, actonce.audit_log TO {0};
+         SET ROLE {0}; SELECT * FROM actonce.trail('a'); SELECT * FROM actonce.receipts",
+        database.name
+    );
+    database.execute(&reader).await;
     for change in ["UPDATE actonce.log SET time = now()", "DELETE FROM actonce.log", "TRUNCATE actonce.log"] {
         let error = database.connect().await.batch_execute(change).await.unwrap_err();
         assert!(error.as_db_error().unwrap().message().contains("append-only"), "{error:?}");

@@ -79,3 +79,30 @@ async fn a_sensitive_param_is_in_no_receipt_event_error_state_audit_row_log_span
         assert!(!text.contains(PIN), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_late_report_on_a_pruned_command_cannot_bring_its_secret_back() {
+    let database = Database::fresh().await;
+    let serve = ["serve", "--no-auth", "--history-retention", "1s", "--database-url", &database.url()];
+    let server = Server::start_with(actonce(&serve)).await;
+    server.apply(LOCKS).await;
+    let mut worker = ScriptedWorker::attach(&server, "w", &["lock-1"]).await;
+    server.submit(spec_with("a", "lock-1", "lock.set_pin", json!({ "pin": PIN }))).await.unwrap();
+    let (attempt, _) = worker.delivery().await;
+    worker.report(&attempt, pb::ReportStatus::Succeeded).await;
+    until("pruning", async || database.count("actonce.commands WHERE pruned").await == 1).await;
+
+    let (reason, message, result) = (PIN.into(), PIN.into(), Some(value_to_wire(&json!(PIN))));
+    worker
+        .tell([Event::Report(pb::Report {
+            reason,
+            message,
+            result,
+            ..report(&attempt, pb::ReportStatus::Failed)
+        })])
+        .await;
+    let disputed =
+        eventually("the dispute", async || server.get("a").await.ok().filter(|it| it.needs_review)).await;
+    let log: String = database.value("SELECT string_agg(entries, '') FROM actonce.log").await;
+    assert!(!format!("{disputed:?}{log}").contains(PIN), "{disputed:?}{log}");
+}

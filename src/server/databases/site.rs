@@ -6,6 +6,7 @@ use std::{
         OnceLock, PoisonError, RwLock, RwLockWriteGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use uuid::Uuid;
@@ -21,6 +22,9 @@ use crate::{
     postgres::{MigrateError, PlacementError},
 };
 
+/// A failover can lose the main database's record of a place, so it is asked again this often and after an outage.
+const ASK_AGAIN: Duration = Duration::from_secs(30);
+
 /// What is the same for every database.
 pub struct Settings {
     pub engine: engine::Options,
@@ -35,6 +39,7 @@ pub struct Site {
     barred: RwLock<BTreeMap<String, Bar>>,
     /// Mapped fleets that the main database has yet to be asked about.
     unasked: Shared<BTreeSet<Fleet>>,
+    ask_again_at: Shared<Instant>,
 }
 
 pub struct Running {
@@ -56,6 +61,7 @@ impl Site {
                 database.fleets.iter().map(|fleet| (fleet.to_string(), Bar::Unplaced)).collect(),
             ),
             unasked: database.fleets.clone().into(),
+            ask_again_at: (Instant::now() + ASK_AGAIN).into(),
             database,
             running: OnceLock::new(),
             is_up: AtomicBool::new(false),
@@ -116,6 +122,11 @@ impl Site {
         let (main, mut faults) = (&all[0], Vec::new());
         let identity = |site: &Self| site.running.get().map(|running| running.identity);
         let has_twin = all.iter().filter(|site| identity(site) == identity(self)).count() > 1;
+        if !main.is_up.load(Relaxed) || *self.ask_again_at.lock() < Instant::now() {
+            *self.ask_again_at.lock() = Instant::now() + ASK_AGAIN;
+            let served = self.database.fleets.iter().filter(|fleet| self.check_place(fleet).is_ok());
+            self.unasked.lock().extend(served.cloned());
+        }
         let unasked = self.unasked.lock().clone();
         for fleet in unasked {
             let accepted = match (has_twin, main.is_up.load(Relaxed)) {
