@@ -49,7 +49,9 @@ fn show(applied: &pb::ApplyCatalogResponse, dry_run: bool) -> anyhow::Result<()>
     let pb::ApplyCatalogResponse { changes, added, changed, unchanged } = applied;
     for change in changes {
         let sign = if change.added { '+' } else { '~' };
-        output::say(inert(format!("{sign} {} {}", change.kind, change.name).trim_end()))?;
+        // The overrides are one list, which has no name.
+        let name = if change.kind == "overrides" { "" } else { &change.name };
+        output::say(inert(format!("{sign} {} {name}", change.kind).trim_end()))?;
         for difference in &change.differences {
             output::say(format_args!("    {}", inert(difference)))?;
         }

@@ -1,16 +1,8 @@
-//! The options that name databases, and `migrate` and `recover`, which go straight to them.
-
-use std::process::ExitCode;
+//! The options that name databases, for the subcommands that go straight to them.
 
 use anyhow::{Context, ensure};
-use serde_json::json;
 
-use super::{
-    json::{self, Json},
-    output,
-};
 use crate::{
-    model::Fleet,
     postgres::Postgres,
     server::{DatabaseMap, Mapped},
 };
@@ -63,76 +55,4 @@ pub async fn check_schema(postgres: &Postgres) -> anyhow::Result<()> {
         "This database's schema is missing or out of date. Check the URL, or run `actonce migrate`."
     );
     Ok(())
-}
-
-#[derive(clap::Args)]
-pub struct MigrateArgs {
-    #[command(flatten)]
-    database: Database,
-    #[command(flatten)]
-    json: Json,
-}
-
-impl MigrateArgs {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (map, mut code) = (self.database.map(false)?, ExitCode::SUCCESS);
-        for database in map.all() {
-            let heading = heading(&map, database);
-            match database.store.migrate().await {
-                Ok(applied) if self.json.wanted => {
-                    json::say(&json!({ "database": database.name, "applied": applied }))?;
-                }
-                Ok(applied) if applied.is_empty() => output::say(heading + "The schema is up to date.")?,
-                Ok(applied) => output::say(format_args!("{heading}Applied {}.", applied.join(", ")))?,
-                Err(error) => {
-                    output::complain(&anyhow::anyhow!("{heading}{error}"));
-                    code = ExitCode::FAILURE;
-                }
-            }
-        }
-        Ok(code)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct RecoverArgs {
-    #[command(flatten)]
-    database: Database,
-    /// Of several databases, the one that was restored, by any of its fleets. All of its fleets are recovered.
-    #[arg(long, value_name = "FLEET")]
-    database_of: Option<Fleet>,
-    #[command(flatten)]
-    json: Json,
-}
-
-impl RecoverArgs {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let map = self.database.map(false)?;
-        ensure!(
-            self.database_of.is_some() || !map.has_several(),
-            "There are several databases, and nothing was changed. Say which one was restored, with --database-of \
-             FLEET."
-        );
-        let postgres = &self.database_of.as_ref().map_or(map.main(), |fleet| map.of(fleet)).store;
-        check_schema(postgres).await?;
-        if let Some(fleet) = &self.database_of {
-            // A misspelt name would otherwise stand for the main database.
-            ensure!(
-                postgres.holds(fleet).await?,
-                "The fleet {fleet} is not in the database that the map gives for it, and nothing was changed. \
-                 Check its name and --fleet-database."
-            );
-        }
-        for (fleet, live) in postgres.recover().await? {
-            if self.json.wanted {
-                json::say(&json!({ "fleet": fleet, "live_commands": live }))?;
-            } else {
-                output::say(format_args!("Fleet {fleet} is in a new epoch. It had {live} live command(s)."))?;
-            }
-        }
-        output::note(
-            "Those that are unsafe to repeat become unknown. See `actonce list --review` once a server runs.",
-        );
-        Ok(ExitCode::SUCCESS)
-    }
 }

@@ -13,10 +13,12 @@ mod get;
 mod input;
 mod json;
 mod list;
+mod migrate;
 mod output;
 mod pages;
 mod pause;
 mod receipts;
+mod recover;
 mod remote;
 mod resolve;
 mod send;
@@ -85,9 +87,9 @@ enum Action {
     /// Creates, lists, rotates and revokes tokens.
     Token(token::Args),
     /// Brings a database's schema up to date.
-    Migrate(database::MigrateArgs),
+    Migrate(migrate::Args),
     /// Says that a database was restored. Its live unsafe commands become unknown, and are not sent.
-    Recover(database::RecoverArgs),
+    Recover(recover::Args),
     /// Names what is wrong with a deployment.
     Doctor(doctor::Args),
     /// Measures a server's throughput and latency, with its own callers, worker and devices.

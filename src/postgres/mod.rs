@@ -1,12 +1,12 @@
 //! The store, on PostgreSQL. Every call is one statement on a pooled connection, with no session state.
 
+mod arrays;
 mod automation;
 mod call;
 pub mod connection;
 mod console;
 mod doctor;
 mod list;
-mod lists;
 mod migrate;
 mod page;
 mod placement;

@@ -6,8 +6,8 @@ use tokio_postgres::Row;
 
 use super::{
     Postgres,
+    arrays::Lists,
     call::{Call, Param},
-    lists::Lists,
     page,
     read::names,
 };

@@ -22,8 +22,9 @@ use crate::{
     wire::pb,
 };
 
-const SERVICES: [&str; 6] = [
+const SERVICES: [&str; 7] = [
     "",
+    pb::automation_service_server::SERVICE_NAME,
     pb::command_service_server::SERVICE_NAME,
     pb::worker_service_server::SERVICE_NAME,
     pb::fleet_service_server::SERVICE_NAME,
@@ -88,4 +89,16 @@ pub fn metrics(homes: Homes, exporter: Option<PrometheusExporter>) -> Router {
 fn of_fleet(text: &str, fleet: &str) -> String {
     let own = format!("fleet=\"{fleet}\"");
     text.split_inclusive('\n').filter(|line| line.contains(&own) || !line.contains("fleet=\"")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn health_knows_every_service() {
+        for service in prost_reflect::DescriptorPool::decode(crate::wire::DESCRIPTORS).unwrap().services() {
+            assert!(SERVICES.contains(&service.full_name()), "{}", service.full_name());
+        }
+    }
 }
