@@ -107,6 +107,10 @@ impl<'a, const SLOT: usize> History<'a, SLOT> {
             None if fence <= header.floor => return Verdict::Answer(Answer::Unknown(Unknown::Forgotten)),
             None => {}
         }
+        // A later attempt's outcome may be a rejection, and the journal before this one may have acted.
+        if !is_ours && self.run.as_ref().is_some_and(|(run, _)| fence < run.fence) {
+            return Verdict::Answer(Answer::Unknown(Unknown::OtherJournal));
+        }
         let may_repeat = self.delivery.is_some_and(|delivery| delivery.repeatable)
             && (is_new && is_ours && stored() == Answer::Unknown(Unknown::Interrupted));
         if self.has_run && !may_repeat {

@@ -5,10 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Shared;
-use crate::model::Timestamp;
+use crate::model::{Timestamp, limits::DRIFT};
 
-/// Two clocks drift apart by less than one part in this many.
-const DRIFT: u32 = 2000;
 /// A sample this far outside the bounds means that a clock was set.
 const STEP: Duration = Duration::from_millis(250);
 

@@ -55,6 +55,7 @@ impl Engine {
         if !hello.types.is_empty() {
             self.add_missing_types(fleet, &hello.types, &hello.reach).await?;
         }
+        let epoch = self.0.store.open(fleet, None).await?.epoch;
         let Some(stream) = self.0.store.attach(fleet, hello, &self.0.options.replica).await? else {
             tracing::warn!(%fleet, worker = %hello.worker, "A worker's journal is behind what was heard from it");
             return Ok(None);
@@ -69,7 +70,7 @@ impl Engine {
         });
         let (sender, outgoing) = mpsc::unbounded_channel();
         let outlet = Outlet::new(witness.clone(), hello.capacity, hello.start_interval);
-        let _ = inbox.send(Message::Attach(Box::new(outlet), sender));
+        let _ = inbox.send(Message::Attach(Box::new(outlet), epoch, sender));
         Ok(Some(Attachment {
             engine: self.clone(),
             fleet: fleet.clone(),

@@ -42,6 +42,8 @@ pub struct Outlet {
     pub draining: bool,
     /// It takes no more instructions at all.
     pub closing: bool,
+    /// A device has heard from a newer stream of its worker, so this one must end even if that one has.
+    pub outdated: bool,
     capacity: usize,
     start_interval: Duration,
     next_start: Timestamp,
@@ -63,6 +65,7 @@ impl Outlet {
             witness,
             draining: false,
             closing: false,
+            outdated: false,
             capacity: capacity as usize,
             start_interval,
             next_start: Timestamp::default(),

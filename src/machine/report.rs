@@ -245,6 +245,10 @@ impl Tracked {
                 return self.back_off(finding.cause, actor, now);
             }
             Fate::NotSent if no_effect => State::Expired,
+            Fate::Rejected | Fate::NotSent if status.proven_effect() == Effect::Confirmed => {
+                let cause = Cause::new(reason::EARLIER_ATTEMPT_FAILED, Evidence::DeviceReply);
+                return self.enter(State::Failed, cause, actor, now);
+            }
             Fate::Rejected | Fate::NotSent => {
                 let cause = Cause { reason: reason::EARLIER_ATTEMPT_UNKNOWN.into(), ..finding.cause };
                 return self.give_up(cause, actor, now);

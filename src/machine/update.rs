@@ -40,11 +40,14 @@ impl Machine<'_, '_> {
         let place = device.servings.iter().position(|serving| serving.worker == witness.worker);
         let before = place.map(|place| &device.servings[place]);
         // The worker's newest stream wins.
-        if before.is_some_and(|before| before.stream > witness.stream) {
-            return;
+        let is_outdated = before.is_some_and(|before| before.stream > witness.stream);
+        match self.world.outlets.get_mut(&witness.stream) {
+            Some(outlet) if is_outdated => outlet.outdated = true,
+            Some(outlet) => outlet.serve(self.device, !update.released),
+            None => {}
         }
-        if let Some(outlet) = self.world.outlets.get_mut(&witness.stream) {
-            outlet.serve(self.device, !update.released);
+        if is_outdated {
+            return;
         }
 
         let serving = serving(witness, update, before.filter(|before| before.stream == witness.stream), now);

@@ -26,3 +26,5 @@ pub const REPLY_BYTES: usize = 3 * 1024 * 1024;
 pub const REQUEST_BYTES: usize = 32 * 1024 * 1024;
 /// Doubles hold every whole number only below this.
 pub const WHOLE_NUMBER: f64 = (1u64 << 53) as f64;
+/// Two clocks drift apart by less than one part in this many.
+pub const DRIFT: u32 = 2000;

@@ -36,6 +36,7 @@ reasons! {
     EXECUTION_TIMEOUT: "It did not finish in time.",
     HEARTBEAT_TIMEOUT: "The worker stopped reporting progress.",
     NOT_CONFIRMED: "It was sent, and the device did not confirm it in time.",
+    EARLIER_ATTEMPT_FAILED: "The last attempt did not act. An earlier one did, and failed.",
     EARLIER_ATTEMPT_UNKNOWN: "The last attempt did not act, but an earlier one may have.",
     DATABASE_REWOUND: "The database was restored or failed over, so it may have been sent without a record.",
     CANCELLED: "A caller withdrew it.",

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
-    model::Timestamp,
+    model::{Timestamp, limits::DRIFT},
     wire::{self, pb},
 };
 
@@ -60,6 +60,19 @@ impl Sample {
 
     /// The latest that the database's time can be.
     pub fn upper_bound(&self, clock: &Clock) -> Timestamp {
-        self.received + clock.now().saturating_sub(self.asked)
+        let passed = clock.now().saturating_sub(self.asked);
+        self.received + (passed + passed / DRIFT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bound_holds_if_our_clock_runs_slow() {
+        let sample = Sample { asked: Duration::ZERO, received: Timestamp(0) };
+        let slow = Clock::new(|| Duration::from_micros(999_600));
+        assert!(sample.upper_bound(&slow) >= Timestamp(1_000_000));
     }
 }

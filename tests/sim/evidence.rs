@@ -17,8 +17,7 @@ const DRIFT: Duration = Duration::from_millis(50);
 pub fn is_quiet(world: &World) -> bool {
     world.database.run(|tables| {
         let fleet = tables.fleet(&world.fleet);
-        let lines: usize =
-            fleet.log.iter().flat_map(|page| &page.entries).map(|entry| entry.transitions.len()).sum();
+        let logged = || fleet.log.iter().flat_map(|page| &page.entries).flat_map(lines);
         !fleet.has_runs_due()
             && fleet.commands.values().all(|row| match row.command.status.state {
                 State::Unknown => has_no_witness(world, &row.command),
@@ -29,7 +28,7 @@ pub fn is_quiet(world: &World) -> bool {
                 .history
                 .streams
                 .iter()
-                .all(|stream| stream.was_refused || stream.lines.len() == lines)
+                .all(|stream| stream.was_refused || stream.lines.iter().cloned().eq(logged()))
     })
 }
 

@@ -33,13 +33,6 @@ def stored(report: bytes) -> api.Report:
     return answer
 
 
-def outcome_for(record: Record, fence: int) -> api.Report:
-    """A run that had no effect says nothing of the attempts before it."""
-    outcome = stored(record.outcome)
-    had_none = outcome.status == api.REPORT_STATUS_REJECTED or outcome.effect == pb.EFFECT_NONE
-    return UNKNOWN if had_none and record.runs > 1 and fence != record.run_fence else outcome
-
-
 def could_repeat(record: Record, fence: int) -> bool:
     is_unknown = stored(record.outcome).status == api.REPORT_STATUS_UNKNOWN
     return is_unknown and fence > max(record.run_fence, record.bar_fence)
@@ -79,7 +72,7 @@ class Attempts:
                 running.next_delivery = delivery
             self._say(record, fence, running.status())
         elif record.run_fence and not (delivery.repeatable and could_repeat(record, fence)):
-            self._say(record, fence, outcome_for(record, fence))
+            self._say(record, fence, self._outcome_for(record, attempt))
         elif not self._vouches(attempt):
             self._say(record, fence, UNKNOWN)
         elif fence <= record.bar_fence:
@@ -113,7 +106,7 @@ class Attempts:
         elif could_repeat(record, fence) and self._vouches(attempt):
             self._bar(record, attempt, not_sent("NEVER_BEGUN"), answer=stored(record.outcome))
         elif record.run_fence:
-            self._say(record, fence, outcome_for(record, fence))
+            self._say(record, fence, self._outcome_for(record, attempt))
         elif not self._vouches(attempt):
             self._say(record, fence, UNKNOWN)
         else:
@@ -157,6 +150,13 @@ class Attempts:
         record = self.journal.record(*key)
         keep_until = max(record.keep_until, attempt.keep_until.seconds + 1)
         return replace(record, keep_until=keep_until), self.running.get(key)
+
+    def _outcome_for(self, record: Record, attempt: api.Attempt) -> api.Report:
+        """A run without effect clears another attempt only if we would know had that one begun."""
+        outcome = stored(record.outcome)
+        had_none = outcome.status == api.REPORT_STATUS_REJECTED or outcome.effect == pb.EFFECT_NONE
+        clears = attempt.fence == record.run_fence or (record.runs == 1 and self._vouches(attempt))
+        return UNKNOWN if had_none and not clears else outcome
 
     def _vouches(self, attempt: api.Attempt) -> bool:
         is_ours = attempt.journal_id == self.journal.id and attempt.fence != 0

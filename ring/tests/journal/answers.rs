@@ -51,6 +51,13 @@ fn a_copy_gets_the_stored_outcome_and_another_command_under_the_id_is_refused() 
 }
 
 #[test]
+fn a_later_outcome_does_not_speak_for_an_attempt_that_went_to_a_wiped_journal() {
+    let (_, mut journal) = fresh();
+    run(&mut journal, "a", 10);
+    assert_eq!(journal.query(&delivery("a", 9, ID + 1).attempt), Ok(Answer::Unknown(Unknown::OtherJournal)));
+}
+
+#[test]
 fn a_query_bars_its_attempt_and_older_ones_but_not_the_next() {
     let (flash, mut journal) = fresh();
     let not_sent = Answer::NotSent(NotSent::NeverBegun);

@@ -54,9 +54,10 @@ impl Links {
         self.senders.remove(&stream);
     }
 
-    pub fn close_replaced(&mut self, roster: &Roster) {
+    pub fn close_replaced(&mut self, roster: Option<&Roster>) {
         let replaced = self.outlets.iter().filter(|(stream, outlet)| {
-            roster.0.get(&outlet.witness.worker).is_some_and(|newest| newest.stream > **stream)
+            let newest = roster.and_then(|roster| roster.0.get(&outlet.witness.worker));
+            outlet.outdated || newest.is_some_and(|newest| newest.stream > **stream)
         });
         for stream in replaced.map(|(stream, _)| *stream).collect::<Vec<_>>() {
             self.close(stream, Outgoing::Replaced);

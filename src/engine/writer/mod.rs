@@ -30,14 +30,15 @@ use super::{
 };
 use crate::{
     machine::{Input, Outlet, Settings},
-    model::{Actor, DeviceId, Fleet, Roster, StreamId},
+    model::{Actor, DeviceId, Epoch, Fleet, Roster, StreamId},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub enum Message {
     Work(Vec<Work>),
-    Attach(Box<Outlet>, mpsc::UnboundedSender<Outgoing>),
+    /// With the epoch from before its stream was numbered.
+    Attach(Box<Outlet>, Epoch, mpsc::UnboundedSender<Outgoing>),
     /// Stop delivering on this stream, and tell it so with this.
     Drain(StreamId, Outgoing),
     Detach(StreamId),
@@ -153,7 +154,9 @@ impl Writer {
     fn receive(&mut self, message: Message) {
         match message {
             Message::Work(work) => self.queue.extend(work),
-            Message::Attach(outlet, sender) => self.links.attach(*outlet, sender),
+            // A restored database may have given it a lower number than the worker's streams in the lost history.
+            Message::Attach(_, epoch, _) if self.head.is_some_and(|head| head.epoch != epoch) => {}
+            Message::Attach(outlet, _, sender) => self.links.attach(*outlet, sender),
             Message::Drain(stream, notice) => self.links.drain(stream, notice),
             Message::Detach(stream) => self.links.detach(stream),
             Message::Wake => {}
@@ -224,10 +227,9 @@ impl Writer {
         self.waiters.forget_the_gone();
         self.roster = None;
         if self.has_peers() {
-            let roster = self.engine.store.roster(&self.fleet).await?;
-            self.links.close_replaced(&roster);
-            self.roster = Some(roster);
+            self.roster = Some(self.engine.store.roster(&self.fleet).await?);
         }
+        self.links.close_replaced(self.roster.as_ref());
         Ok(())
     }
 }

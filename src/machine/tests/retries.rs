@@ -197,3 +197,22 @@ fn a_cancel_between_attempts_is_done_once_the_earlier_one_is_proven_not_sent() {
     rig.tell(proof);
     assert_eq!(rig.outcome("a"), (State::Cancelled, Effect::None));
 }
+
+#[test]
+fn an_earlier_attempt_that_acted_and_failed_is_the_outcome_if_the_last_does_nothing() {
+    let mut rig = Rig::with("set");
+    let failure = Report { effect: Effect::Confirmed, ..rig.word("a", ReportStatus::Failed) };
+    rig.report("a", ReportStatus::Unknown);
+    rig.advance(250);
+    rig.tell(failure);
+    rig.report("a", ReportStatus::Rejected);
+    assert_eq!((rig.outcome("a"), rig.deliveries().len()), ((State::Failed, Effect::Confirmed), 2));
+}
+
+#[test]
+fn a_stream_that_attaches_after_a_newer_one_has_spoken_is_to_be_closed() {
+    let mut rig = Rig::new();
+    rig.streams -= 2;
+    let late = rig.attach("worker", "journal");
+    assert!(rig.outlets[&late.stream].outdated);
+}

@@ -46,7 +46,7 @@ impl Witness<'_> {
                 });
             }
             if !(delivery.repeatable && run.is_unknown() && is_open(record, attempt)) {
-                return Some(Verdict::Answer(stored(record, run, attempt.fence)));
+                return Some(Verdict::Answer(self.stored(record, run, attempt)));
             }
         }
         self.cannot_vouch(attempt).or_else(|| barred(record, attempt)).map(Verdict::Answer)
@@ -58,11 +58,28 @@ impl Witness<'_> {
             return answer.map_or_else(|| Verdict::bar(NEVER_BEGUN, ReportStatus::NotSent), Verdict::Answer);
         };
         // Even if this attempt never began, "not sent" would hide the one that did.
-        let answer = stored(record, run, attempt.fence);
+        let answer = self.stored(record, run, attempt);
         if run.is_unknown() && is_open(record, attempt) && self.cannot_vouch(attempt).is_none() {
             return Verdict::Bar { cause: NEVER_BEGUN.report(ReportStatus::NotSent).into(), answer };
         }
         Verdict::Answer(answer)
+    }
+
+    fn stored(&self, record: &Record, run: &Run, attempt: &Attempt) -> pb::Report {
+        // That attempt was another command under the same ID, so the stored outcome is not its own.
+        let refused =
+            |bar: &&Bar| bar.fence == attempt.fence && bar.report.status() == pb::ReportStatus::Rejected;
+        if let Some(bar) = record.bar.as_ref().filter(refused) {
+            return duplicate(&bar.report);
+        }
+        let outcome = outcome(run);
+        let denies_effect =
+            outcome.status() == pb::ReportStatus::Rejected || outcome.effect() == pb::Effect::None;
+        // A run without effect clears another attempt only if this journal would know had that one begun.
+        let doubt = (denies_effect && attempt.fence != run.fence).then(|| {
+            self.cannot_vouch(attempt).or_else(|| run.follows_unknown.then(|| INTERRUPTED.unknown()))
+        });
+        pb::Report { duplicate: true, ..doubt.flatten().unwrap_or(outcome) }
     }
 
     fn cannot_vouch(&self, attempt: &Attempt) -> Option<pb::Report> {
@@ -104,19 +121,6 @@ fn barred(record: &Record, attempt: &Attempt) -> Option<pb::Report> {
 
 fn outcome(run: &Run) -> pb::Report {
     run.outcome.as_deref().cloned().unwrap_or_else(|| INTERRUPTED.unknown())
-}
-
-fn stored(record: &Record, run: &Run, fence: Fence) -> pb::Report {
-    // That attempt was another command under the same ID, so the stored outcome is not its own.
-    let refused = |bar: &&Bar| bar.fence == fence && bar.report.status() == pb::ReportStatus::Rejected;
-    if let Some(bar) = record.bar.as_ref().filter(refused) {
-        return duplicate(&bar.report);
-    }
-    let outcome = outcome(run);
-    let denies_effect =
-        outcome.status() == pb::ReportStatus::Rejected || outcome.effect() == pb::Effect::None;
-    let hides_earlier = denies_effect && run.follows_unknown && fence != run.fence;
-    pb::Report { duplicate: true, ..if hides_earlier { INTERRUPTED.unknown() } else { outcome } }
 }
 
 fn duplicate(report: &pb::Report) -> pb::Report {

@@ -52,6 +52,11 @@ async fn a_later_attempt_never_hides_one_that_began() {
     assert_eq!((peer.query("a", 1).await, peer.query("a", 3).await), (Unknown, Unknown));
     assert_eq!(peer.ask(again(&peer, 4)).await.status(), Rejected);
     assert_eq!(peer.query("a", 1).await, Unknown);
+
+    // Nor one that went to a journal that has since been wiped.
+    assert_eq!(peer.ask(Deliver(peer.delivery("b", 6))).await.status(), Rejected);
+    let earlier = pb::Attempt { journal_id: "wiped".into(), ..peer.attempt("b", 5) };
+    assert_eq!((peer.ask(Query(earlier)).await.status(), peer.query("b", 7).await), (Unknown, Rejected));
 }
 
 #[tokio::test(start_paused = true)]
