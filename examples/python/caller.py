@@ -72,7 +72,7 @@ def send(commands: CommandServiceStub, spec: pb.CommandSpec, patience: float) ->
             # A refusal speaks of one request, so it does not end the doubt about an earlier one.
             in_doubt |= receipt is not None or refusal(error).metadata.get("stored") != "no"
             is_last = not is_transient(error) or time.monotonic() > give_up
-            if error.code() == grpc.StatusCode.ALREADY_EXISTS or (is_last and not in_doubt):
+            if refusal(error).reason == "ID_REUSED" or (is_last and not in_doubt):
                 raise RefusedError(error.details()) from error
             print(f"{error.code().name}: {error.details()!r}", file=sys.stderr)
             if is_last:

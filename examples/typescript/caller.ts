@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { Code, ConnectError } from "@connectrpc/connect";
+import { ConnectError } from "@connectrpc/connect";
 import {
   type Command,
   type CommandSpec,
@@ -62,7 +62,7 @@ async function send(spec: CommandSpec, patienceMs: number): Promise<Command | un
       // A refusal speaks of one request, so it does not end the doubt about an earlier one.
       inDoubt ||= receipt !== undefined || refusal(error).metadata?.stored !== "no";
       const isLast = !isTransient(error) || performance.now() > giveUp;
-      if (error.code === Code.AlreadyExists || (isLast && !inDoubt)) throw new Refused(error.rawMessage);
+      if (refusal(error).reason === "ID_REUSED" || (isLast && !inDoubt)) throw new Refused(error.rawMessage);
       console.error(error.message);
       if (isLast) return receipt;
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{Client, Error, Patience, SendError, Submitted, Transport};
 use crate::{
-    model::{Cancellation, Code, Disposition, Timestamp, TraceContext},
+    model::{Cancellation, Disposition, Timestamp, TraceContext},
     wire::pb::{self, command_spec::Expiration},
 };
 
@@ -81,7 +81,8 @@ impl<T: Transport> Client<T> {
                 Ok(Err(SendError::InDoubt { command_id: spec.command_id.clone(), cause }))
             }
             Ok(submitted) => Ok(Ok(recovered(submitted))),
-            Err(Error::Refused(refusal)) if refusal.code == Code::AlreadyExists => {
+            // Any other refusal means that a restore has taken the ID since the lookup.
+            Err(Error::Refused(refusal)) if refusal.reason == "ID_REUSED" => {
                 Ok(Err(SendError::NotStored(Error::Refused(refusal))))
             }
             Err(error) => Err(error),

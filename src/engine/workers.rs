@@ -66,11 +66,12 @@ impl Engine {
             worker: hello.worker.clone(),
             journal: hello.journal.clone(),
             stream,
+            epoch,
             reach: hello.reach.clone(),
         });
         let (sender, outgoing) = mpsc::unbounded_channel();
         let outlet = Outlet::new(witness.clone(), hello.capacity, hello.start_interval);
-        let _ = inbox.send(Message::Attach(Box::new(outlet), epoch, sender));
+        let _ = inbox.send(Message::Attach(Box::new(outlet), sender));
         Ok(Some(Attachment {
             engine: self.clone(),
             fleet: fleet.clone(),

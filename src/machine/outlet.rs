@@ -42,7 +42,7 @@ pub struct Outlet {
     pub draining: bool,
     /// It takes no more instructions at all.
     pub closing: bool,
-    /// A device has heard from a newer stream of its worker, so this one must end even if that one has.
+    /// Its updates no longer count, so it must end and its worker attach again.
     pub outdated: bool,
     capacity: usize,
     start_interval: Duration,

@@ -33,21 +33,26 @@ impl Machine<'_, '_> {
     }
 
     fn take_update(&mut self, witness: &Witness, update: &DeviceUpdate) {
+        // The worker's newest stream wins, and none counts that began before a restore.
+        let mut servings = self.view.device.iter().flat_map(|device| &device.servings);
+        let is_outdated = witness.epoch != self.world.epoch
+            || servings.any(|serving| serving.worker == witness.worker && serving.stream > witness.stream);
+        if is_outdated {
+            let own = self
+                .world
+                .outlets
+                .get_mut(&witness.stream)
+                .filter(|outlet| outlet.witness.epoch == witness.epoch);
+            return own.into_iter().for_each(|outlet| outlet.outdated = true);
+        }
         if update.released && self.view.device.is_none() {
             return;
         }
         let (now, device) = (self.world.now, self.view.device.get_or_insert_default());
         let place = device.servings.iter().position(|serving| serving.worker == witness.worker);
         let before = place.map(|place| &device.servings[place]);
-        // The worker's newest stream wins.
-        let is_outdated = before.is_some_and(|before| before.stream > witness.stream);
-        match self.world.outlets.get_mut(&witness.stream) {
-            Some(outlet) if is_outdated => outlet.outdated = true,
-            Some(outlet) => outlet.serve(self.device, !update.released),
-            None => {}
-        }
-        if is_outdated {
-            return;
+        if let Some(outlet) = self.world.outlets.get_mut(&witness.stream) {
+            outlet.serve(self.device, !update.released);
         }
 
         let serving = serving(witness, update, before.filter(|before| before.stream == witness.stream), now);

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    Cause, CommandId, DeviceId, Effect, Evidence, Fence, JournalId, Presence, Reach, ReportStatus, Spec,
-    StreamId, Terms, Timestamp, WorkerId, json::Object,
+    Cause, CommandId, DeviceId, Effect, Epoch, Evidence, Fence, JournalId, Presence, Reach, ReportStatus,
+    Spec, StreamId, Terms, Timestamp, WorkerId, json::Object,
 };
 
 #[derive(Clone, Debug)]
@@ -28,6 +28,8 @@ pub struct Witness {
     pub worker: WorkerId,
     pub journal: JournalId,
     pub stream: StreamId,
+    /// From just before the stream was numbered. Numbers from two epochs cannot be compared.
+    pub epoch: Epoch,
     pub reach: Reach,
 }
 

@@ -132,7 +132,13 @@ impl Rig {
     }
 
     /// Each device gets a page of its own. A device that one of the inputs serves has a worker.
-    pub async fn draft(&self, inputs: Vec<(&str, Input)>) -> Draft {
+    pub async fn draft(&self, mut inputs: Vec<(&str, Input)>) -> Draft {
+        let epoch = self.head().await.epoch;
+        for (_, input) in &mut inputs {
+            if let Input::Update(witness, _) = input {
+                Arc::make_mut(witness).epoch = epoch;
+            }
+        }
         let mut shares: BTreeMap<DeviceId, Vec<(usize, &Input)>> = BTreeMap::new();
         for (index, (device, input)) in inputs.iter().enumerate() {
             shares.entry(DeviceId::trusted(device)).or_default().push((index, input));
@@ -266,6 +272,7 @@ pub fn witness() -> Arc<Witness> {
         worker: WorkerId::trusted("w"),
         journal: JournalId::trusted("j"),
         stream: StreamId(1),
+        epoch: Default::default(),
         reach: Default::default(),
     })
 }

@@ -31,6 +31,10 @@ fn refused(code: Code) -> Reply {
     Reply::Fail(Error::Refused(Refusal::new(code, "REASON", "Refused.")))
 }
 
+fn taken(reason: &'static str) -> Reply {
+    Reply::Fail(Error::Refused(Refusal::new(Code::AlreadyExists, reason, "Taken.")))
+}
+
 fn commit_lost() -> Reply {
     let refusal = Refusal::new(Code::Unavailable, "COMMIT_LOST", "Lost.");
     Reply::Fail(Error::Refused(Refusal { stored: Stored::Unknown, ..refusal }))
@@ -71,7 +75,13 @@ async fn each_fault_is_met_with_exactly_these_calls() {
             "another command has the ID",
             unlock(),
             "not stored",
-            vec![(Submit, lost()), (Get, Done), (Compare, refused(Code::AlreadyExists))],
+            vec![(Submit, lost()), (Get, Done), (Compare, taken("ID_REUSED"))],
+        ),
+        (
+            "a restore takes the ID, and another command its intent key",
+            unlock(),
+            "still in doubt",
+            vec![(Submit, lost()), (Get, Done), (Compare, taken("INTENT_KEY_REUSED"))],
         ),
         ("a lost request", unlock(), "did_not_act", vec![(Submit, lost()), missing(), (Cancel, NeverSeen)]),
         (

@@ -30,15 +30,14 @@ use super::{
 };
 use crate::{
     machine::{Input, Outlet, Settings},
-    model::{Actor, DeviceId, Epoch, Fleet, Roster, StreamId},
+    model::{Actor, DeviceId, Fleet, Roster, StreamId},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub enum Message {
     Work(Vec<Work>),
-    /// With the epoch from before its stream was numbered.
-    Attach(Box<Outlet>, Epoch, mpsc::UnboundedSender<Outgoing>),
+    Attach(Box<Outlet>, mpsc::UnboundedSender<Outgoing>),
     /// Stop delivering on this stream, and tell it so with this.
     Drain(StreamId, Outgoing),
     Detach(StreamId),
@@ -154,9 +153,10 @@ impl Writer {
     fn receive(&mut self, message: Message) {
         match message {
             Message::Work(work) => self.queue.extend(work),
-            // A restored database may have given it a lower number than the worker's streams in the lost history.
-            Message::Attach(_, epoch, _) if self.head.is_some_and(|head| head.epoch != epoch) => {}
-            Message::Attach(outlet, _, sender) => self.links.attach(*outlet, sender),
+            // Its number may be that of a stream in the other epoch.
+            Message::Attach(outlet, _)
+                if self.head.is_some_and(|head| head.epoch != outlet.witness.epoch) => {}
+            Message::Attach(outlet, sender) => self.links.attach(*outlet, sender),
             Message::Drain(stream, notice) => self.links.drain(stream, notice),
             Message::Detach(stream) => self.links.detach(stream),
             Message::Wake => {}

@@ -216,3 +216,14 @@ fn a_stream_that_attaches_after_a_newer_one_has_spoken_is_to_be_closed() {
     let late = rig.attach("worker", "journal");
     assert!(rig.outlets[&late.stream].outdated);
 }
+
+#[test]
+fn a_stream_from_before_a_restore_cannot_outrank_those_after_it() {
+    let mut rig = Rig::new();
+    let lost = Witness { stream: StreamId(1000), ..Witness::clone(&rig.witness()) };
+    rig.epoch.0 += 1;
+    rig.feed(Input::Update(lost.into(), presence(Presence::Online))).unwrap();
+    rig.attach("worker", "journal");
+    rig.submit("a", "act");
+    assert_eq!(rig.deliveries(), ["a"]);
+}

@@ -65,8 +65,13 @@ impl Rig {
         self.streams += 1;
         let (worker, journal) = (WorkerId::trusted(worker), JournalId::trusted(journal));
         self.outlets.retain(|_, outlet| outlet.witness.worker != worker);
-        let witness =
-            Arc::new(Witness { worker, journal, stream: StreamId(self.streams), reach: Default::default() });
+        let witness = Arc::new(Witness {
+            worker,
+            journal,
+            stream: StreamId(self.streams),
+            epoch: self.epoch,
+            reach: Default::default(),
+        });
         self.outlets
             .insert(witness.stream, Outlet::new(witness.clone(), capacity, Duration::from_millis(interval)));
         witness
