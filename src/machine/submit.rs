@@ -133,8 +133,8 @@ impl Machine<'_, '_> {
             self.admit(claim);
             return Some((Some(claim.fingerprint), claim.command.id().clone()));
         }
-        if let Some(tracked) = self.view.commands.get(id) {
-            return Some((Some(tracked.command.terms.fingerprint), id.clone()));
+        if let Some(command) = self.view.commands.get(id).map(|tracked| &tracked.command) {
+            return Some(((!command.was_never_seen()).then_some(command.terms.fingerprint), id.clone()));
         }
         let join = self.decision.joins.get(*self.intake.joins.get(id)?)?;
         Some((Some(join.fingerprint), join.command_id.clone()))

@@ -72,6 +72,15 @@ fn an_id_that_was_cancelled_unseen_never_runs() {
     assert_eq!((rig.outcome("a"), rig.sent.len()), ((State::Cancelled, Effect::None), 0));
 }
 
+/// A cancel goes to a device if a restore takes its command after the lookup.
+#[test]
+fn an_id_that_is_closed_in_the_same_batch_is_not_called_another_commands() {
+    let mut rig = Rig::new();
+    let answers = rig.batch(&[cancellation("a"), submission(rig.spec("a", "act"), Expiration::Default)]);
+    assert_eq!(answers[1].as_ref().unwrap().verdict, Verdict::Submitted(Disposition::Duplicate));
+    assert_eq!((rig.outcome("a"), rig.sent.len()), ((State::Cancelled, Effect::None), 0));
+}
+
 #[test]
 fn a_refused_submission_stores_nothing_and_fails_no_neighbour() {
     let mut rig = Rig::new();
