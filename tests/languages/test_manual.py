@@ -60,7 +60,8 @@ def test_the_grpcurl_page_does_what_it_says(fleet: Shell) -> None:
 
 
 def test_each_catalog_applies(dev: Dev, shell: Shell) -> None:
-    catalogs = [(page, block) for page, block in toml_blocks() if not is_device_file(block)]
+    ours = [(page, block) for page, block in toml_blocks() if not block.startswith("[dependencies]")]
+    catalogs = [(page, block) for page, block in ours if not is_device_file(block)]
     assert catalogs
     for page in dict(catalogs):
         fleet = dev.new_fleet(shell)
