@@ -83,11 +83,13 @@ impl Metrics {
     }
 
     pub fn record(&self, fleet: &Fleet, entries: &[Entry]) {
-        for entry in entries {
-            let of_type = [of(fleet), KeyValue::new("type", entry.type_name.shared())];
-            for transition in &entry.transitions {
-                self.count(&of_type, transition);
-                log(fleet, entry, transition);
+        for entries in entries.chunk_by(|a, b| a.type_name == b.type_name) {
+            let of_type = [of(fleet), KeyValue::new("type", entries[0].type_name.shared())];
+            for entry in entries {
+                for transition in &entry.transitions {
+                    self.count(&of_type, transition);
+                    log(fleet, entry, transition);
+                }
             }
         }
     }

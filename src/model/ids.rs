@@ -3,6 +3,7 @@
 use std::{borrow::Borrow, collections::BTreeMap, fmt, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::{Refusal, limits};
 
@@ -11,7 +12,7 @@ macro_rules! name {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(Arc<str>);
+        pub struct $name(SmolStr);
 
         impl $name {
             pub fn parse(text: &str) -> Result<Self, Refusal> {
@@ -28,7 +29,7 @@ macro_rules! name {
             }
 
             pub fn shared(&self) -> Arc<str> {
-                self.0.clone()
+                self.0.clone().into()
             }
         }
 
@@ -128,7 +129,8 @@ pub fn check_name(field: &str, text: &str) -> Result<(), Refusal> {
     if text.is_empty() {
         return Err(Refusal::invalid("MISSING_FIELD", format!("{field} is required. Set it.")));
     }
-    if let Some(bad) = text.chars().find(|character| !matches!(character, ' '..='~')) {
+    let first_bad = text.bytes().position(|byte| !matches!(byte, b' '..=b'~'));
+    if let Some(bad) = first_bad.and_then(|place| text[place..].chars().next()) {
         let message = format!("{field} contains {bad:?}. Use only printable ASCII characters.");
         return Err(Refusal::invalid("MALFORMED_FIELD", message));
     }

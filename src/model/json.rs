@@ -67,10 +67,14 @@ pub fn storable(value: Value, levels: usize) -> Value {
             Value::String(format!("[{CUT}: nested more than {} levels deep]", limits::NESTING))
         }
         Value::Array(items) => items.into_iter().map(|item| storable(item, levels - 1)).collect(),
-        Value::Object(object) => object
-            .into_iter()
-            .map(|(key, item)| (storable_text(key, usize::MAX), storable(item, levels - 1)))
-            .collect(),
+        Value::Object(mut object) => {
+            object.values_mut().for_each(|item| *item = storable(item.take(), levels - 1));
+            if object.keys().any(|key| key.contains('\0')) {
+                object =
+                    object.into_iter().map(|(key, item)| (storable_text(key, usize::MAX), item)).collect();
+            }
+            Value::Object(object)
+        }
         Value::String(text) => Value::String(storable_text(text, usize::MAX)),
         Value::Number(number)
             if !number.is_f64() && number.as_f64().is_some_and(|n| n.abs() >= limits::WHOLE_NUMBER) =>

@@ -17,7 +17,10 @@ pub fn value(wire: prost_types::Value) -> Value {
 }
 
 pub fn object(wire: Struct) -> Object {
-    wire.fields.into_iter().map(|(key, field)| (key, value(field))).collect()
+    // `collect` would first gather and sort what is in order already.
+    let mut object = Object::new();
+    object.extend(wire.fields.into_iter().map(|(key, field)| (key, value(field))));
+    object
 }
 
 pub fn value_to_wire(value: &Value) -> prost_types::Value {
@@ -35,5 +38,7 @@ pub fn value_to_wire(value: &Value) -> prost_types::Value {
 }
 
 pub fn object_to_wire(object: &Object) -> Struct {
-    Struct { fields: object.iter().map(|(key, value)| (key.clone(), value_to_wire(value))).collect() }
+    let mut wire = Struct::default();
+    wire.fields.extend(object.iter().map(|(key, value)| (key.clone(), value_to_wire(value))));
+    wire
 }

@@ -105,12 +105,12 @@ pub fn instruction(instruction: Instruction) -> pb::Instruction {
 
 fn attempt(of: &AttemptRef) -> pb::Attempt {
     pb::Attempt {
-        command_id: of.spec.id.to_string(),
-        device_id: of.spec.device.to_string(),
-        lane: of.terms.policy.lane.to_string(),
+        command_id: of.spec.id.as_str().into(),
+        device_id: of.spec.device.as_str().into(),
+        lane: of.terms.policy.lane.as_str().into(),
         fence: of.fence.0,
         keep_until: Some(of.keep_until.into()),
-        journal_id: of.journal.to_string(),
+        journal_id: of.journal.as_str().into(),
     }
 }
 
@@ -128,7 +128,7 @@ fn delivery(of: &AttemptRef, start_before: Timestamp) -> pb::Delivery {
     let trace = trace::of_span(&span).unwrap_or_else(|| spec.trace.clone());
     pb::Delivery {
         attempt: Some(attempt(of)),
-        r#type: spec.type_name.to_string(),
+        r#type: spec.type_name.as_str().into(),
         params: (!spec.params.is_empty()).then(|| json::object_to_wire(&spec.params)),
         payload: spec.payload.clone(),
         fingerprint: Bytes::copy_from_slice(&terms.fingerprint.0),
@@ -136,7 +136,7 @@ fn delivery(of: &AttemptRef, start_before: Timestamp) -> pb::Delivery {
         execution_timeout: Some(duration_to_wire(policy.execution_timeout)),
         repeatable: policy.retry == Retry::Safe,
         policy_revision: terms.revision,
-        correlation_id: spec.correlation_id.to_string(),
+        correlation_id: spec.correlation_id.as_str().into(),
         traceparent: trace.traceparent,
         tracestate: trace.tracestate,
         sensitive_params: terms.sensitive_params.clone(),

@@ -46,9 +46,9 @@ pub fn receipt(command: &Command, detail: Detail) -> pb::Command {
     let has_body = !spec.params.is_empty() || !spec.payload.is_empty() || status.result.is_some();
     let message = status.cause.text().to_owned();
     pb::Command {
-        command_id: spec.id.to_string(),
-        device_id: spec.device.to_string(),
-        r#type: spec.type_name.to_string(),
+        command_id: spec.id.as_str().into(),
+        device_id: spec.device.as_str().into(),
+        r#type: spec.type_name.as_str().into(),
         state: status.state.into(),
         effect: status.effect.into(),
         reason: status.cause.reason.to_string(),
@@ -60,7 +60,7 @@ pub fn receipt(command: &Command, detail: Detail) -> pb::Command {
         attempts: status.attempts.len() as u32,
         late: status.late,
         needs_review: status.needs_review,
-        correlation_id: spec.correlation_id.to_string(),
+        correlation_id: spec.correlation_id.as_str().into(),
         params: (is_full && !spec.params.is_empty()).then(|| redacted_params(command)),
         payload: if is_full { spec.payload.clone() } else { Default::default() },
         intent_key: text(&spec.intent_key),
@@ -73,13 +73,13 @@ pub fn receipt(command: &Command, detail: Detail) -> pb::Command {
         transitions: Vec::new(),
         done: status.state.is_done(),
         step: status.step,
-        worker_id: status.worker().map(ToString::to_string).unwrap_or_default(),
+        worker_id: status.worker().map(|worker| worker.as_str().into()).unwrap_or_default(),
         related_command_id: text(&status.related),
         version: spec.version,
         priority: spec.priority,
         start_time: spec.start_time.map(Into::into),
         abridged: command.abridged || is_bare || (has_body && !is_full),
-        lane: terms.policy.lane.to_string(),
+        lane: terms.policy.lane.as_str().into(),
         traceparent: spec.trace.traceparent.clone(),
     }
 }
@@ -109,7 +109,7 @@ pub fn transition(transition: &Transition) -> pb::Transition {
         message: cause.text().to_owned(),
         error_code: cause.error_code.clone(),
         evidence: cause.evidence.into(),
-        actor: transition.actor.to_string(),
+        actor: transition.actor.as_str().into(),
         attempt: transition.attempt,
         late: transition.late,
         time: Some(transition.time.into()),
@@ -120,10 +120,10 @@ pub fn transition(transition: &Transition) -> pb::Transition {
 pub fn event(entry: &Entry, of: &Transition) -> pb::CommandEvent {
     let is_outcome = of.to.is_done();
     pb::CommandEvent {
-        command_id: entry.command_id.to_string(),
-        device_id: entry.device_id.to_string(),
-        r#type: entry.type_name.to_string(),
-        correlation_id: entry.correlation_id.to_string(),
+        command_id: entry.command_id.as_str().into(),
+        device_id: entry.device_id.as_str().into(),
+        r#type: entry.type_name.as_str().into(),
+        correlation_id: entry.correlation_id.as_str().into(),
         labels: entry.labels.clone(),
         transition: Some(transition(of)),
         result: entry.result.as_deref().filter(|_| is_outcome).map(value_to_wire),

@@ -98,7 +98,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             let begun = Arc::new(rules::begun(record, &attempt, &order.delivery.fingerprint));
             self.busy.insert(begun.key.clone(), Busy::default());
             let claim = Claim { attempt, record: begun.clone(), earlier: record.run.clone() };
-            return self.commits.stage(begun, Then::Start(order, claim));
+            return self.commits.stage(begun, Then::Start(order, Box::new(claim)));
         } else if self.lanes.wait(order).is_some() {
             not_sent(LANE_BUSY)
         } else {
@@ -139,7 +139,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             }
             Input::Deliver(order) => {
                 let newer = order.attempt.fence > running.fence();
-                if order.delivery.fingerprint != running.claim.record.fingerprint {
+                if *order.delivery.fingerprint != *running.claim.record.fingerprint {
                     (order.attempt.fence, ID_REUSED.report(ReportStatus::Rejected), newer)
                 } else if newer && order.delivery.repeatable {
                     return busy.defer(input);

@@ -70,21 +70,20 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             }),
             _ => {
                 let replied = report.evidence() == pb::Evidence::DeviceReply;
-                let handed_off = |stored: &Arc<pb::Report>| {
+                let handed_off = |stored: pb::Report| {
                     stored.status() == pb::ReportStatus::Succeeded
                         && stored.evidence() == pb::Evidence::Worker
                 };
                 let improves = run.is_some_and(|run| {
                     let about_it = run.fence == fence || report.status() == pb::ReportStatus::Succeeded;
-                    about_it
-                        && (run.is_unknown() || (replied && run.outcome.as_ref().is_some_and(handed_off)))
+                    about_it && (run.is_unknown() || (replied && run.outcome().is_some_and(handed_off)))
                 });
                 if !improves {
                     self.supervisor.handler.recorded(&key.device, &key.command, fence);
                     // The server knows a repeat from a contradiction, and keeps the latter.
                     return self.answer(&key, fence, report);
                 }
-                Some(rules::with_outcome(record, report.clone()))
+                Some(rules::with_outcome(record, &report))
             }
         };
         match (settled, asked) {

@@ -56,7 +56,7 @@ pub(super) struct Attempts<J, H> {
     /// Whether `sample` came from the current stream.
     sample_is_current: bool,
     /// Attempts that are recorded as begun, and wait for a current sample.
-    held: Vec<(Box<Order>, Claim)>,
+    held: Vec<(Box<Order>, Box<Claim>)>,
     /// Running attempts in the order they started, each with the time to tell the server so.
     announcements: VecDeque<(Instant, Key)>,
     handlers: JoinSet<Ended>,
@@ -101,7 +101,7 @@ struct Claim {
 
 /// What follows a save.
 enum Then {
-    Start(Box<Order>, Claim),
+    Start(Box<Order>, Box<Claim>),
     Report(Box<Conclusion>),
 }
 

@@ -38,7 +38,7 @@ impl Witness<'_> {
     /// `None` if nothing in the record keeps the attempt from beginning.
     pub fn delivery(&self, record: &Record, attempt: &Attempt, delivery: &pb::Delivery) -> Option<Verdict> {
         if let Some(run) = &record.run {
-            if record.fingerprint != delivery.fingerprint {
+            if *record.fingerprint != *delivery.fingerprint {
                 return Some(if is_open(record, attempt) {
                     Verdict::bar(ID_REUSED, ReportStatus::Rejected)
                 } else {
@@ -120,7 +120,7 @@ fn barred(record: &Record, attempt: &Attempt) -> Option<pb::Report> {
 }
 
 fn outcome(run: &Run) -> pb::Report {
-    run.outcome.as_deref().cloned().unwrap_or_else(|| INTERRUPTED.unknown())
+    run.outcome().unwrap_or_else(|| INTERRUPTED.unknown())
 }
 
 fn duplicate(report: &pb::Report) -> pb::Report {
@@ -131,8 +131,7 @@ fn duplicate(report: &pb::Report) -> pb::Report {
 pub fn begun(record: &Record, attempt: &Attempt, fingerprint: &[u8]) -> Record {
     Record {
         lane: attempt.lane.clone(),
-        // A copy, or the record would keep the whole response's buffer alive.
-        fingerprint: bytes::Bytes::copy_from_slice(fingerprint),
+        fingerprint: fingerprint.into(),
         begun: attempt.fence,
         run: Some(Run {
             fence: attempt.fence,
@@ -151,8 +150,8 @@ pub fn with_bar(record: &Record, attempt: &Attempt, run: Option<Run>, cause: Arc
     Record { run, bar: newer.or(Some(bar)), ..touched(record, attempt) }
 }
 
-pub fn with_outcome(record: &Record, outcome: pb::Report) -> Record {
-    let run = record.run.clone().map(|run| Run { outcome: Some(Arc::new(outcome)), ..run });
+pub fn with_outcome(record: &Record, outcome: &pb::Report) -> Record {
+    let run = record.run.clone().map(|run| Run { outcome: Some(outcome.into()), ..run });
     Record { run, saved: false, ..record.clone() }
 }
 

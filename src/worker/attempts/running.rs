@@ -27,7 +27,7 @@ use crate::{
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
 
 pub struct Running {
-    pub(super) claim: Claim,
+    pub(super) claim: Box<Claim>,
     signals: Arc<Signals>,
 }
 
@@ -64,7 +64,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
         }
     }
 
-    fn start(&mut self, order: Box<Order>, claim: Claim) {
+    fn start(&mut self, order: Box<Order>, claim: Box<Claim>) {
         let key = claim.record.key.clone();
         let current = self.sample.filter(|_| self.sample_is_current);
         let late = current.is_none() && self.now() >= order.start_before;
@@ -97,11 +97,11 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
     }
 
     /// Gives up an attempt that holds its lane and that no handler has seen.
-    fn withdraw(&mut self, order: &Order, claim: Claim, finding: reports::Finding) {
+    fn withdraw(&mut self, order: &Order, claim: Box<Claim>, finding: reports::Finding) {
         let (command_id, correlation_id) =
             (claim.attempt.command_id.as_str(), &order.delivery.correlation_id);
         tracing::info!(command_id, correlation_id, reason = finding.0, "{}", finding.1);
-        self.finish(claim, finding.report(ReportStatus::NotSent), Afterwards::default());
+        self.finish(*claim, finding.report(ReportStatus::NotSent), Afterwards::default());
     }
 
     pub(super) fn end(&mut self, Ended { key, report, afterwards }: Ended) {
@@ -110,22 +110,18 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
             busy.unannounced = None;
         }
         if let Some(running) = busy.running.take() {
-            self.finish(running.claim, report, afterwards);
+            self.finish(*running.claim, report, afterwards);
         }
     }
 
-    fn finish(
-        &mut self,
-        Claim { attempt, record, earlier }: Claim,
-        report: pb::Report,
-        afterwards: Afterwards,
-    ) {
+    fn finish(&mut self, claim: Claim, report: pb::Report, afterwards: Afterwards) {
+        let Claim { attempt, record, earlier } = claim;
         let record = match report.status() {
             pb::ReportStatus::NotSent => rules::with_bar(&record, &attempt, earlier, report.clone().into()),
-            _ => rules::with_outcome(&record, report.clone()),
+            _ => rules::with_outcome(&record, &report),
         };
-        let ran = Some((attempt.clone(), afterwards));
-        self.conclude(Conclusion { record: Arc::new(record), fence: attempt.fence, report, ran });
+        let (fence, ran) = (attempt.fence, Some((attempt, afterwards)));
+        self.conclude(Conclusion { record: Arc::new(record), fence, report, ran });
     }
 
     /// Saves the record, and then reports.

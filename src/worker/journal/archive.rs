@@ -192,7 +192,7 @@ impl Archive {
     pub fn fold<'a>(&self, records: impl Iterator<Item = &'a Arc<Record>>, mark: Mark) -> io::Result<()> {
         let (mut saved, mut unsaved, mut lanes) = (Vec::new(), Vec::new(), Vec::new());
         for record in records {
-            let mut name = Vec::new();
+            let mut name = Vec::with_capacity(record.key.device.len() + record.lane.len() + 4);
             codec::put(record.key.device.as_bytes(), &mut name);
             codec::put(record.lane.as_bytes(), &mut name);
             lanes.extend((record.begun > Fence(0)).then_some((name, record.begun.0)));

@@ -2,7 +2,6 @@
 
 use std::{io, sync::Arc};
 
-use bytes::Bytes;
 use prost::Message;
 
 use super::{Bar, Key, Record, Run};
@@ -44,23 +43,19 @@ pub fn encode(record: &Record, out: &mut Vec<u8>) {
         put(journal.as_bytes(), out);
     }
     if let Some(outcome) = outcome {
-        put_report(outcome, out);
+        put(&outcome.bytes, out);
     }
     if let Some(bar) = &record.bar {
         out.extend(bar.fence.0.to_le_bytes());
         put(bar.journal.as_bytes(), out);
-        put_report(&bar.report, out);
+        put(&bar.report.encode_to_vec(), out);
     }
 }
 
-// A `Vec` always has room, which is all that can fail in these two.
 pub fn put(bytes: &[u8], out: &mut Vec<u8>) {
+    // A `Vec` always has room, which is all that can fail here.
     let _ = prost::encode_length_delimiter(bytes.len(), out);
     out.extend_from_slice(bytes);
-}
-
-fn put_report(report: &pb::Report, out: &mut Vec<u8>) {
-    let _ = report.encode_length_delimited(out);
 }
 
 pub fn decode_all(bytes: &[u8]) -> io::Result<Vec<Arc<Record>>> {
@@ -82,7 +77,7 @@ impl<'a> Reader<'a> {
             saved: has(SAVED),
             key: Key { device: DeviceId::trusted(self.text()?), command: CommandId::trusted(self.text()?) },
             lane: Lane::trusted(self.text()?),
-            fingerprint: Bytes::copy_from_slice(self.bytes()?),
+            fingerprint: self.bytes()?.into(),
             keep_until: Timestamp(i64::from_le_bytes(self.array()?)),
             begun: Fence(self.number()?),
             run: None,
@@ -92,12 +87,12 @@ impl<'a> Reader<'a> {
             let fence = Fence(self.number()?);
             let device_journal =
                 has(DEVICE_JOURNAL).then(|| self.text()).transpose()?.map(JournalId::trusted);
-            let outcome = has(OUTCOME).then(|| self.report()).transpose()?;
+            let outcome = has(OUTCOME).then(|| self.report()).transpose()?.as_ref().map(Into::into);
             record.run = Some(Run { fence, follows_unknown: has(FOLLOWS_UNKNOWN), device_journal, outcome });
         }
         if has(BAR) {
             let (fence, journal) = (Fence(self.number()?), JournalId::trusted(self.text()?));
-            record.bar = Some(Bar { fence, journal, report: self.report()? });
+            record.bar = Some(Bar { fence, journal, report: self.report()?.into() });
         }
         Ok(record)
     }
@@ -119,7 +114,7 @@ impl<'a> Reader<'a> {
         str::from_utf8(self.bytes()?).map_err(|_| malformed())
     }
 
-    fn report(&mut self) -> io::Result<Arc<pb::Report>> {
-        pb::Report::decode(self.bytes()?).map(Arc::new).map_err(|_| malformed())
+    fn report(&mut self) -> io::Result<pb::Report> {
+        pb::Report::decode(self.bytes()?).map_err(|_| malformed())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use prost::Message;
 
 use crate::{
     model::{CommandId, DeviceId, Fence, JournalId, Lane, Timestamp},
@@ -31,7 +31,7 @@ pub struct Record {
     /// The server has saved all that this record has to report.
     pub saved: bool,
     pub(in crate::worker) lane: Lane,
-    pub(in crate::worker) fingerprint: Bytes,
+    pub(in crate::worker) fingerprint: Arc<[u8]>,
     /// The newest attempt ever begun, even if it then turned out not to be sent.
     pub(in crate::worker) begun: Fence,
     pub(in crate::worker) run: Option<Run>,
@@ -46,7 +46,20 @@ pub(in crate::worker) struct Run {
     pub follows_unknown: bool,
     /// The device's own journal at the time, if it has one.
     pub device_journal: Option<JournalId>,
-    pub outcome: Option<Arc<pb::Report>>,
+    pub outcome: Option<Packed>,
+}
+
+/// A report, encoded. An outcome is written three times, stays in memory for long, and is rarely read.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::worker) struct Packed {
+    pub status: pb::ReportStatus,
+    pub bytes: Arc<[u8]>,
+}
+
+impl From<&pb::Report> for Packed {
+    fn from(report: &pb::Report) -> Self {
+        Self { status: report.status(), bytes: report.encode_to_vec().into() }
+    }
 }
 
 /// No attempt up to this fence may begin.
@@ -65,8 +78,8 @@ impl Record {
     }
 
     /// What became of the newest attempt that may have reached the device.
-    pub fn outcome(&self) -> Option<&pb::Report> {
-        self.run.as_ref()?.outcome.as_deref()
+    pub fn outcome(&self) -> Option<pb::Report> {
+        self.run.as_ref()?.outcome()
     }
 
     pub fn lane_fence(&self) -> LaneFence {
@@ -75,7 +88,11 @@ impl Record {
 }
 
 impl Run {
+    pub fn outcome(&self) -> Option<pb::Report> {
+        pb::Report::decode(&*self.outcome.as_ref()?.bytes).ok()
+    }
+
     pub fn is_unknown(&self) -> bool {
-        self.outcome.as_ref().is_none_or(|outcome| outcome.status() == pb::ReportStatus::Unknown)
+        self.outcome.as_ref().is_none_or(|outcome| outcome.status == pb::ReportStatus::Unknown)
     }
 }

@@ -30,13 +30,13 @@ pub(super) fn record(number: u64, bytes: usize, saved: bool) -> Arc<Record> {
         keep_until: Timestamp(1000 + number as i64),
         saved,
         lane: Lane::trusted("main"),
-        fingerprint: "print".into(),
+        fingerprint: "print".as_bytes().into(),
         begun: Fence(number),
         run: Some(Run {
             fence: Fence(number),
             follows_unknown: true,
             device_journal: Some(JournalId::trusted("flash")),
-            outcome: Some(report.clone()),
+            outcome: Some(report.as_ref().into()),
         }),
         bar: Some(Bar { fence: Fence(1), journal: JournalId::trusted("j"), report }),
     })
