@@ -15,7 +15,7 @@ use super::{
 use crate::{
     adapters::{
         config::{self, Confirm, Status, patience, shows_all},
-        net::Stream,
+        net::{Stream, discard_after},
     },
     model::{Effect, Presence},
     worker::{Cause, Execution, Handler, Outcome, Setback, Update},
@@ -45,8 +45,7 @@ impl Handler for Http {
         let stream = connected
             .unwrap_or_else(|_| Err(not_sent("CONNECT_FAILED", "the device did not answer in time")))?;
         site.login.iter().for_each(|login| login.sign(rules.auth, &mut request));
-        stream
-            .discard_after(execution.time_to_start()?)
+        discard_after(&stream, execution.time_to_start()?)
             .map_err(|error| not_sent("CONNECT_FAILED", error))?;
         let response = tokio::select! {
             biased;

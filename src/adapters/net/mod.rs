@@ -2,19 +2,11 @@
 
 mod tls;
 
-use std::{
-    fmt, io,
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{fmt, io, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
-};
+use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use url::{Host, Url};
@@ -48,9 +40,9 @@ impl Endpoint {
         socket.set_nodelay(true)?;
         // After an ordinary close, even by `kill -9`, the system goes on sending what is in the buffer.
         socket.set_zero_linger()?;
-        let Some(tls) = &self.tls else { return Ok(Stream(Either::Left(socket))) };
+        let Some(tls) = &self.tls else { return Ok(Either::Left(socket)) };
         let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
-        Ok(Stream(Either::Right(Box::new(tls.connect(name, socket).await?))))
+        Ok(Either::Right(Box::new(tls.connect(name, socket).await?)))
     }
 }
 
@@ -67,41 +59,19 @@ pub(super) fn credentials(url: &Url) -> (Option<String>, Option<String>) {
 }
 
 /// Dropping it discards whatever the peer has not taken.
-pub(super) struct Stream(Either<TcpStream, Box<TlsStream<TcpStream>>>);
+pub(super) type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-impl Stream {
-    /// Has the system break the connection if written bytes stay untaken for this long. Unlike a timer of
-    /// ours, that works while this process is stopped. Only Linux offers it.
-    pub fn discard_after(&self, time: Duration) -> io::Result<()> {
-        let socket = match &self.0 {
-            Either::Left(socket) => socket,
-            Either::Right(tls) => tls.get_ref().0,
-        };
-        // Zero would mean the system's default, and it takes a signed count of milliseconds.
-        let time = time.clamp(Duration::from_millis(1), Duration::from_secs(3600));
-        cfg_select! {
-            target_os = "linux" => socket2::SockRef::from(socket).set_tcp_user_timeout(Some(time)),
-            _ => { let _ = (socket, time); Ok(()) }
-        }
-    }
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, into: &mut ReadBuf) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(task, into)
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(task, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(task)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(task)
+/// Has the system break the connection if written bytes stay untaken for this long. Unlike a timer of
+/// ours, that works while this process is stopped. Only Linux offers it.
+pub(super) fn discard_after(stream: &Stream, time: Duration) -> io::Result<()> {
+    let socket = match stream {
+        Either::Left(socket) => socket,
+        Either::Right(tls) => tls.get_ref().0,
+    };
+    // Zero would mean the system's default, and it takes a signed count of milliseconds.
+    let time = time.clamp(Duration::from_millis(1), Duration::from_secs(3600));
+    cfg_select! {
+        target_os = "linux" => socket2::SockRef::from(socket).set_tcp_user_timeout(Some(time)),
+        _ => { let _ = (socket, time); Ok(()) }
     }
 }

@@ -25,7 +25,7 @@ use super::{
     packets::{Codec, FILTERS_PER_PACKET, Incoming},
 };
 use crate::{
-    adapters::net::Stream,
+    adapters::net::{Stream, discard_after},
     worker::{Cause, Setback},
 };
 
@@ -216,7 +216,7 @@ impl<'a> Session<'a> {
         } else {
             return Ok(None);
         };
-        self.stream.discard_after(round.deadline.map_or(SILENCE, |deadline| deadline - Instant::now()))?;
+        discard_after(&self.stream, round.deadline.map_or(SILENCE, |deadline| deadline - Instant::now()))?;
         Ok(Some(round))
     }
 
