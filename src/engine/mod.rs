@@ -167,7 +167,7 @@ impl Engine {
         }
         let (inbox, messages) = mpsc::unbounded_channel();
         let handle = Handle { inbox, tail: Arc::default() };
-        self.spawn(Writer::new(self.0.clone(), fleet.clone(), handle.tail.clone()).run(messages));
+        self.spawn(Writer::new(self.0.clone(), fleet.clone(), handle.tail.clone(), messages).run());
         fleets.insert(fleet.clone(), handle.clone());
         handle
     }

@@ -77,6 +77,12 @@ impl View {
     /// Lets go of what the next decision will not need. Call it once the changes have committed.
     pub fn trim(&mut self, flowing: bool) {
         self.commands.retain(|_, tracked| tracked.job.is_some());
+        if self.commands.is_empty() {
+            // An emptied map keeps its node, which is as large as the rest of an idle device's view.
+            self.commands = BTreeMap::new();
+            self.device.iter_mut().for_each(|device| device.servings.shrink_to_fit());
+            return;
+        }
         let mut queued: Vec<_> = (self.commands.values())
             .filter_map(|tracked| Some((&tracked.command, tracked.job?.shelf)))
             .filter(|(_, shelf)| *shelf != Shelf::Active)
@@ -108,7 +114,9 @@ impl View {
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
         let readings = self.device.iter().flat_map(|device| device.memory.state.values());
-        600 + readings.map(|reading| 200 + json::size(&reading.value)).sum::<usize>()
+        let labels = self.device.iter().flat_map(|device| &device.labels);
+        450 + labels.map(|(key, value)| 300 + key.len() + value.len()).sum::<usize>()
+            + readings.map(|reading| 200 + json::size(&reading.value)).sum::<usize>()
             + self.commands().map(|command| 2000 + command.spec.body_bytes()).sum::<usize>()
     }
 

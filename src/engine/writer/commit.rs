@@ -1,74 +1,33 @@
-//! One batch: read, decide, write. Nothing leaves here on a commit that was not confirmed.
+//! Reads for a batch, and writes it. Nothing leaves here on a commit that was not confirmed.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{pin::pin, time::Duration};
 
+use futures_util::future::poll_immediate;
 use tokio::time::{Instant, sleep};
-use uuid::Uuid;
 
 use super::{
     Writer,
-    gather::{self, Share},
+    draft::{Draft, WARY_FOR},
+    gather::{Share, Size},
+    let_others_run_beside,
 };
 use crate::{
-    engine::{Batch, Head, StoreError, StoreResult, Written, ticket::Patience},
-    machine::{self, Decision, Named, Verdict, View, World},
-    model::{Disposition, Entry, JournalId},
+    engine::{Store, StoreError, StoreResult, Written, ticket::Patience},
+    machine::Named,
+    model::Fleet,
 };
 
-/// A page of the log holds this many entries, or ends once it passes this many bytes.
-const PAGE_ENTRIES: usize = 64;
-const PAGE_BYTES: usize = 256 * 1024;
 /// How long to go on asking what became of a write whose reply was lost.
 const SETTLE_FOR: Duration = Duration::from_secs(2);
 pub const RACES_IN_A_ROW: u32 = 100;
-/// A wrong guess costs a whole batch and a line in Postgres's log, so after a copy there is none for this long.
-const WARY_FOR: Duration = Duration::from_secs(5);
-
-pub struct Decided {
-    pub share: Share,
-    pub view: Box<View>,
-    pub decision: Decision,
-    /// For each changed command, in the view's order, the page with its new transitions.
-    pub pages: Vec<Option<usize>>,
-}
-
-impl Decided {
-    fn changes_anything(&self) -> bool {
-        self.decision.device_changed || !self.pages.is_empty() || !self.decision.joins.is_empty()
-    }
-}
-
-#[derive(Default)]
-struct Pages {
-    pages: Vec<Vec<Entry>>,
-    last_bytes: usize,
-}
-
-impl Pages {
-    fn add(&mut self, entry: Entry) -> usize {
-        let has_room = self.last_bytes < PAGE_BYTES;
-        let bytes = entry.bytes();
-        match self.pages.last_mut().filter(|last| has_room && last.len() < PAGE_ENTRIES) {
-            Some(last) => {
-                last.push(entry);
-                self.last_bytes += bytes;
-            }
-            None => {
-                self.pages.push(vec![entry]);
-                self.last_bytes = bytes;
-            }
-        }
-        self.pages.len() - 1
-    }
-}
 
 impl Writer {
-    pub(super) async fn process(&mut self, mut shares: Vec<Share>) -> StoreResult<()> {
+    pub(super) async fn process(&mut self, mut shares: Vec<Share>, size: Size) -> StoreResult<()> {
         let is_wary = Instant::now() < self.wary_until;
         let must_read = shares.is_empty()
             || self.own.is_some()
-            || shares.iter().any(|share| !share.can_guess() || (is_wary && share.names_strangers()))
-            || Instant::now() >= self.follow_at().max(self.followed_at + Duration::from_millis(50));
+            || shares.iter().any(|share| !share.can_guess(is_wary))
+            || Instant::now() >= self.read_at();
         let named = match self.prepare(&mut shares, must_read).await {
             Ok(Some(named)) => named,
             unread => {
@@ -81,33 +40,19 @@ impl Writer {
             shares.extract_if(.., |share| must_read && !share.names_read && share.names_strangers()),
         );
 
-        let (decided, pages, head) = self.decide(shares, &named);
-        // A refusal inserts nothing, so nothing would tell us if it hid a copy.
-        let answers = || decided.iter().flat_map(|each| &each.decision.answers);
-        if !must_read && answers().any(Result::is_err) {
-            return self
-                .recover(decided.into_iter().map(|decided| decided.share).collect(), StoreError::Raced);
+        let mut draft = Draft::after(self.head.unwrap_or_default());
+        draft.size = size;
+        self.decide(&mut draft, shares, &named);
+        if !must_read && draft.has_refusal {
+            return self.recover(draft.into_shares(), StoreError::Raced);
         }
-        if answers().any(|it| {
-            it.as_ref().map_or(true, |answer| answer.verdict == Verdict::Submitted(Disposition::Duplicate))
-        }) {
-            self.wary_until = Instant::now() + WARY_FOR;
-        }
-        let id = Uuid::new_v4();
-        let written = if must_read && !decided.iter().any(Decided::changes_anything) {
+        if must_read && !draft.decided.iter().any(|each| each.changes_anything()) {
             // The read has just shown that these decisions rest on current state.
-            Ok(Written { previous: head.position, position: head.position, lost: Vec::new() })
-        } else {
-            self.write(&batch(id, head, &decided, &pages)).await
-        };
-        match written {
-            Ok(written) => {
-                (self.races_in_a_row, self.batch_limit) = (0, (self.batch_limit * 2).min(gather::INPUTS));
-                self.publish(id, head, decided, pages, written);
-                Ok(())
-            }
-            Err(error) => self.recover(decided.into_iter().map(|decided| decided.share).collect(), error),
+            let position = draft.after.position;
+            self.publish(draft, Written { previous: position, position, lost: Vec::new() });
+            return Ok(());
         }
+        self.commit(draft).await
     }
 
     async fn prepare(&mut self, shares: &mut [Share], must_read: bool) -> StoreResult<Option<Named>> {
@@ -121,46 +66,49 @@ impl Writer {
         Ok(named)
     }
 
-    fn decide(&mut self, shares: Vec<Share>, named: &Named) -> (Vec<Decided>, Vec<Vec<Entry>>, Head) {
-        let head = self.head.unwrap_or_default();
-        let mut world = World {
-            now: self.engine.clock.now(),
-            epoch: head.epoch,
-            settings: self.settings.get_or_insert_default(),
-            named,
-            outlets: &mut self.links.outlets,
-            roster: self.roster.as_ref(),
-            fence: head.fence,
-            next_index: gather::INPUTS,
-            server: self.server.clone(),
-        };
-        let mut pages = Pages::default();
-        let decided = shares.into_iter().map(|mut share| {
-            let mut view = share.view.take().unwrap_or_default();
-            let inputs: Vec<_> = share.work.iter().map(|(index, work)| (*index, &work.input)).collect();
-            let decision = machine::decide(&share.device, &mut view, &inputs, &mut world);
-            let changed = view.commands.values_mut().filter(|tracked| tracked.changed);
-            let pages = changed.map(|tracked| tracked.take_entry().map(|entry| pages.add(entry))).collect();
-            Decided { share, view, decision, pages }
-        });
-        let decided = decided.collect();
-        (decided, pages.pages, Head { fence: world.fence, ..head })
-    }
-
-    /// Writes, and after a lost reply finds out whether the write committed.
-    async fn write(&self, batch: &Batch<'_>) -> StoreResult<Written> {
-        let store = &self.engine.store;
-        let cause = match store.write(&self.fleet, batch).await {
-            Err(StoreError::ReplyLost(cause)) => cause,
-            answered => return answered,
-        };
-        let give_up_at = Instant::now() + SETTLE_FOR;
+    /// Stores the draft, and then each that was decided meanwhile, for as long as no other writer comes between.
+    async fn commit(&mut self, mut draft: Draft) -> StoreResult<()> {
+        let (store, fleet) = (self.engine.store.clone(), self.fleet.clone());
+        let mut unpublished = None;
         loop {
-            match store.settle(&self.fleet, batch).await {
-                Ok(Some(written)) => return Ok(written),
-                Ok(None) => return Err(StoreError::Unavailable(cause)),
-                Err(_) if Instant::now() < give_up_at => sleep(super::RETRY_PAUSE).await,
-                Err(_) => return Err(StoreError::ReplyLost(cause)),
+            let (written, mut ahead) = {
+                let mut writing = pin!(write(&*store, &fleet, &draft));
+                // The statement goes out first, so that the database works while we publish.
+                let at_once = poll_immediate(&mut writing).await;
+                if let Some((earlier, written)) = unpublished.take() {
+                    self.publish(earlier, written);
+                }
+                let mut ahead = self.ahead_of(&draft);
+                let written = match at_once {
+                    Some(written) => written,
+                    None => tokio::select! {
+                        biased;
+                        written = writing => written,
+                        never = self.decide_ahead(&mut ahead) => match never {},
+                    },
+                };
+                (written, ahead)
+            };
+            let is_unrivalled =
+                written.as_ref().is_ok_and(|it| it.previous == draft.after.position && it.lost.is_empty());
+            if is_unrivalled && !ahead.draft.decided.is_empty() {
+                self.decide_queued(&mut ahead);
+            }
+            let mut next = ahead.draft;
+            match written {
+                Ok(written) if is_unrivalled && !next.decided.is_empty() && !next.has_refusal => {
+                    next.after.position = written.position;
+                    unpublished = Some((std::mem::replace(&mut draft, next), written));
+                }
+                Ok(written) => {
+                    self.requeue(next.into_shares());
+                    self.publish(draft, written);
+                    return Ok(());
+                }
+                Err(error) => {
+                    self.requeue(next.into_shares());
+                    return self.recover(draft.into_shares(), error);
+                }
             }
         }
     }
@@ -202,24 +150,21 @@ impl Writer {
     }
 }
 
-fn batch<'a>(id: Uuid, after: Head, decided: &'a [Decided], pages: &'a [Vec<Entry>]) -> Batch<'a> {
-    let (guarded, devices, commands, joins, marks) = Default::default();
-    let mut batch = Batch { id, after, guarded, devices, commands, joins, pages, marks };
-    let mut marks: BTreeMap<&JournalId, u64> = BTreeMap::new();
-    for each in decided {
-        let device = &each.share.device;
-        batch.guarded.push((device, each.changes_anything()));
-        if each.decision.device_changed {
-            batch.devices.push((device, each.view.device.as_ref()));
-        }
-        let changed = each.view.commands.values().filter(|tracked| tracked.changed);
-        batch.commands.extend(changed.map(Box::as_ref).zip(each.pages.iter().copied()));
-        batch.joins.extend(each.decision.joins.iter().map(|join| (device, join)));
-        for (journal, position) in each.share.work.iter().filter_map(|(_, work)| work.ticket.mark.as_ref()) {
-            let highest = marks.entry(journal).or_default();
-            *highest = (*highest).max(*position);
+/// Writes, and after a lost reply finds out whether the write committed.
+async fn write(store: &dyn Store, fleet: &Fleet, draft: &Draft) -> StoreResult<Written> {
+    let_others_run_beside(draft.decided.len());
+    let batch = &draft.batch();
+    let cause = match store.write(fleet, batch).await {
+        Err(StoreError::ReplyLost(cause)) => cause,
+        answered => return answered,
+    };
+    let give_up_at = Instant::now() + SETTLE_FOR;
+    loop {
+        match store.settle(fleet, batch).await {
+            Ok(Some(written)) => return Ok(written),
+            Ok(None) => return Err(StoreError::Unavailable(cause)),
+            Err(_) if Instant::now() < give_up_at => sleep(super::RETRY_PAUSE).await,
+            Err(_) => return Err(StoreError::ReplyLost(cause)),
         }
     }
-    batch.marks.extend(marks);
-    batch
 }

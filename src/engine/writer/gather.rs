@@ -13,6 +13,24 @@ use crate::{
 pub const INPUTS: usize = 4096;
 const KIBIBYTES: usize = 16 * 1024;
 const POKES: usize = 1024;
+/// Below this many inputs, a second commit would cost more than it could gain.
+const UNSPLIT: usize = 128;
+
+/// What a batch has taken so far.
+#[derive(Default)]
+pub struct Size {
+    pub inputs: usize,
+    kibibytes: usize,
+}
+
+/// Whether the input needs no read. A submission is guessed to be new, and the insert then checks the guess.
+pub fn can_guess(view: &View, input: &Input, is_wary: bool) -> bool {
+    match input {
+        Input::Submit(submission) if submission.spec.intent_key.is_some() => false,
+        Input::Submit(_) if !is_wary => true,
+        other => other.command_id().is_none_or(|id| view.commands.contains_key(id)),
+    }
+}
 
 /// One device's part of a batch.
 pub struct Share {
@@ -31,13 +49,9 @@ impl Share {
         self.strangers().next().is_some()
     }
 
-    /// Whether it can be decided on the guess that its submissions are new. The insert then checks the guess.
-    pub fn can_guess(&self) -> bool {
+    pub fn can_guess(&self, is_wary: bool) -> bool {
         let Some(view) = &self.view else { return false };
-        self.work.iter().all(|(_, work)| match &work.input {
-            Input::Submit(submission) => submission.spec.intent_key.is_none(),
-            other => other.command_id().is_none_or(|id| view.commands.contains_key(id)),
-        })
+        self.work.iter().all(|(_, work)| can_guess(view, &work.input, is_wary))
     }
 
     fn strangers(&self) -> impl Iterator<Item = &CommandId> {
@@ -78,8 +92,17 @@ impl Claims {
 }
 
 impl Writer {
-    pub(super) fn gather(&mut self) -> Vec<Share> {
-        let expected = self.queue.len().min(INPUTS);
+    /// How many more inputs a batch may take, beside a commit of `in_flight`. It has at most half of all that are
+    /// here. Otherwise callers fall into step, and the database, the server and the workers take turns to be idle.
+    pub(super) fn room(&self, size: &Size, in_flight: usize) -> usize {
+        let half = (in_flight + size.inputs + self.queue.len()).div_ceil(2);
+        half.max(UNSPLIT).min(self.batch_limit).saturating_sub(size.inputs)
+    }
+
+    /// Takes at most this many more inputs into a batch of this size.
+    pub(super) fn gather(&mut self, most: usize, size: &mut Size) -> Vec<Share> {
+        let limit = size.inputs + most;
+        let expected = self.queue.len().min(most);
         let mut shares: Vec<Share> = Vec::with_capacity(expected);
         let mut places: HashMap<DeviceId, usize> = HashMap::with_capacity(expected);
         let mut share_of = |device: &DeviceId, shares: &mut Vec<Share>| {
@@ -96,9 +119,8 @@ impl Writer {
             Vec::new(),
             HashSet::new(),
         );
-        let (mut index, mut kibibytes) = (0, 0);
-        while index + deferred.len() < self.batch_limit
-            && kibibytes < KIBIBYTES
+        while size.inputs + deferred.len() < limit
+            && size.kibibytes < KIBIBYTES
             && let Some(work) = self.queue.pop_front()
         {
             if deferred_devices.contains(&work.device) || !claims.admit(&work) {
@@ -106,15 +128,16 @@ impl Writer {
                 deferred.push(work);
                 continue;
             }
-            kibibytes += weight(&work.input);
+            size.kibibytes += weight(&work.input);
             let place = share_of(&work.device, &mut shares);
-            shares[place].work.push((index, work));
-            index += 1;
+            shares[place].work.push((size.inputs, work));
+            size.inputs += 1;
         }
         for work in deferred.into_iter().rev() {
             self.queue.push_front(work);
         }
-        let pokes = if self.batch_limit == INPUTS || index == 0 { POKES.min(self.batch_limit) } else { 0 };
+        let pokes =
+            if self.batch_limit == INPUTS || size.inputs == 0 { POKES.min(self.batch_limit) } else { 0 };
         for device in std::iter::from_fn(|| self.pokes.pop_first()).take(pokes) {
             share_of(&device, &mut shares);
         }

@@ -1,8 +1,10 @@
-//! One fleet's writer on one replica. Inputs queue while a commit is in flight, and the next batch
-//! takes them all, so there is no timer. Between batches it follows the log and sweeps deadlines.
+//! One fleet's writer on one replica. The inputs that come while a commit is in flight make the
+//! next batch, so there is no timer. Between batches it follows the log and sweeps deadlines.
 
+mod ahead;
 mod cache;
 mod commit;
+mod draft;
 mod follow;
 mod gather;
 mod links;
@@ -22,7 +24,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use self::{cache::Cache, links::Links, sweep::Sweeper, waiters::Waiters};
+use self::{cache::Cache, gather::Size, links::Links, sweep::Sweeper, waiters::Waiters};
 use super::{
     Head, Inner, Outgoing, StoreError, StoreResult,
     tail::Tail,
@@ -50,6 +52,9 @@ pub struct Writer {
     fleet: Fleet,
     server: Actor,
     tail: Arc<Tail>,
+    inbox: mpsc::UnboundedReceiver<Message>,
+    /// A message that came during a commit, and waits for its end.
+    held: Option<Message>,
     /// How far the log has been followed. The cache is true as of here. `None` until the fleet is open.
     head: Option<Head>,
     /// A commit of ours that lies past `head`, because others came before it.
@@ -74,12 +79,19 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(engine: Arc<Inner>, fleet: Fleet, tail: Arc<Tail>) -> Self {
+    pub fn new(
+        engine: Arc<Inner>,
+        fleet: Fleet,
+        tail: Arc<Tail>,
+        inbox: mpsc::UnboundedReceiver<Message>,
+    ) -> Self {
         Self {
             engine,
             fleet,
             server: Actor::trusted("server"),
             tail,
+            inbox,
+            held: None,
             head: None,
             own: None,
             settings: None,
@@ -100,16 +112,16 @@ impl Writer {
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
+    pub async fn run(mut self) {
         loop {
-            if self.queue.is_empty() && self.pokes.is_empty() && self.own.is_none() {
-                match timeout_at(self.next_alarm(), inbox.recv()).await {
+            if self.queue.is_empty() && self.pokes.is_empty() && self.own.is_none() && self.held.is_none() {
+                match timeout_at(self.next_alarm(self.follow_at()), self.inbox.recv()).await {
                     Ok(Some(message)) => self.receive(message),
                     Ok(None) => return,
                     Err(_) => {}
                 }
             }
-            self.receive_all(&mut inbox);
+            self.receive_all();
             match self.turn().await {
                 Ok(()) if std::mem::take(&mut self.is_failing) => {
                     tracing::info!(fleet = %self.fleet, "The database answers again");
@@ -120,7 +132,7 @@ impl Writer {
                     self.races_in_a_row += 1
                 }
                 Err(error) => {
-                    self.receive_all(&mut inbox);
+                    self.receive_all();
                     self.fail(&error);
                     sleep(RETRY_PAUSE).await;
                 }
@@ -137,15 +149,16 @@ impl Writer {
         }
         self.sweep().await?;
         self.links.call_devices(self.engine.clock.now(), &mut self.pokes);
-        let gathered = self.gather();
+        let mut size = Size::default();
+        let gathered = self.gather(self.room(&size, 0), &mut size);
         if !gathered.is_empty() || self.own.is_some() || Instant::now() >= self.follow_at() {
-            self.process(gathered).await?;
+            self.process(gathered, size).await?;
         }
         Ok(())
     }
 
-    fn receive_all(&mut self, inbox: &mut mpsc::UnboundedReceiver<Message>) {
-        while let Ok(message) = inbox.try_recv() {
+    fn receive_all(&mut self) {
+        while let Some(message) = self.held.take().or_else(|| self.inbox.try_recv().ok()) {
             self.receive(message);
         }
     }
@@ -208,12 +221,17 @@ impl Writer {
         self.followed_at + Duration::from_millis(millis)
     }
 
-    fn next_alarm(&self) -> Instant {
+    /// While there are writes, they find what has gone stale, and reads can be rarer.
+    fn read_at(&self) -> Instant {
+        self.follow_at().max(self.followed_at + Duration::from_millis(50))
+    }
+
+    fn next_alarm(&self, follow_at: Instant) -> Instant {
         if self.head.is_none() {
             return Instant::now();
         }
         let now = self.engine.clock.now();
-        let alarms = [self.follow_at(), self.tidy_at, self.sweeper.next_alarm(now)];
+        let alarms = [follow_at, self.tidy_at, self.sweeper.next_alarm(now)];
         alarms.into_iter().chain(self.links.next_alarm(now)).min().unwrap_or(self.tidy_at)
     }
 
@@ -231,5 +249,13 @@ impl Writer {
         }
         self.links.close_replaced(self.roster.as_ref());
         Ok(())
+    }
+}
+
+/// Call it before working on this many devices. Tokio keeps the task that we woke last for this thread, and wakes no
+/// other to watch the sockets, so both would wait for us. A second new task makes it call another thread.
+fn let_others_run_beside(devices: usize) {
+    if devices >= 16 {
+        (0..2).for_each(|_| drop(tokio::spawn(async {})));
     }
 }

@@ -2,27 +2,26 @@
 
 use std::collections::HashSet;
 
-use uuid::Uuid;
-
-use super::{Writer, commit::Decided};
+use super::{
+    Writer,
+    draft::{Decided, Draft},
+    gather, let_others_run_beside,
+};
 use crate::{
     engine::{Head, Written, ticket::Patience},
     machine::{Answer, Input},
-    model::{Entry, Page},
+    model::Page,
 };
 
 impl Writer {
-    pub(super) fn publish(
-        &mut self,
-        id: Uuid,
-        head: Head,
-        mut stored: Vec<Decided>,
-        pages: Vec<Vec<Entry>>,
-        written: Written,
-    ) {
+    pub(super) fn publish(&mut self, draft: Draft, written: Written) {
+        let Draft { id, after: head, decided: mut stored, pages, .. } = draft;
+        (self.races_in_a_row, self.batch_limit) = (0, (self.batch_limit * 2).min(gather::INPUTS));
+        let_others_run_beside(stored.len());
         let lost: HashSet<_> = written.lost.iter().collect();
         self.requeue(stored.extract_if(.., |each| lost.contains(&each.share.device)).map(|each| each.share));
         self.links.instruct(stored.iter_mut().flat_map(|each| each.decision.instructions.drain(..)));
+        let_others_run_beside(stored.len());
 
         let changed = stored.iter().filter(|each| each.decision.device_changed);
         self.tail.devices_changed(Some(&changed.map(|each| each.share.device.clone()).collect::<Vec<_>>()));
