@@ -1,6 +1,6 @@
 //! `WorkerService`: one task per stream, which passes events in and instructions out.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use futures_util::{Stream, StreamExt};
 use prost::Message;
@@ -26,6 +26,8 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// Three heartbeats.
 const SILENCE: Duration = Duration::from_secs(6);
+/// How long word of what is saved may wait for an instruction to travel with.
+const SAVED_WITHIN: Duration = Duration::from_millis(10);
 
 #[tonic::async_trait]
 impl WorkerService for Api {
@@ -47,7 +49,7 @@ pub fn attach_stream(
     let (responses, receiver) = mpsc::channel(4);
     tokio::spawn(async move {
         let mut session =
-            Session { home, responses, saved_events: 0, sent_at: Instant::now(), has_warned: false };
+            Session { home, responses, saved_events: 0, speak_at: Instant::now(), has_warned: false };
         let ended = tokio::select! {
             biased;
             refusal = caller.ended() => Err(refusal.into()),
@@ -64,7 +66,8 @@ struct Session {
     home: Home,
     responses: mpsc::Sender<Result<pb::AttachResponse, Status>>,
     saved_events: u64,
-    sent_at: Instant,
+    /// When to send a response even if it has nothing but `saved_events`.
+    speak_at: Instant,
     has_warned: bool,
 }
 
@@ -97,24 +100,33 @@ impl Session {
         let Some(mut attachment) = attachment else { return Ok(()) };
         self.pass_in(caller, first, &mut attachment).await;
 
-        let mut heard_at = Instant::now();
+        let (mut heard_at, mut timer) = (Instant::now(), pin!(sleep_until(self.speak_at)));
         loop {
+            if Instant::now() >= self.speak_at {
+                self.send(pb::AttachResponse::default()).await?;
+            }
+            // Moving the timer is costly, and waking early is harmless.
+            let next = self.speak_at.min(heard_at + SILENCE);
+            if next < timer.deadline() || timer.is_elapsed() {
+                timer.as_mut().reset(next);
+            }
             tokio::select! {
                 biased;
                 outgoing = attachment.next() => self.pass_out(outgoing?).await?,
                 request = requests.next() => {
-                    let Some(request) = request.transpose()? else { return Ok(()) };
+                    let Some(request) = request.transpose()? else {
+                        return self.send(pb::AttachResponse::default()).await;
+                    };
                     if let clock @ Some(_) = self.sample(&request) {
                         self.send(pb::AttachResponse { clock, ..Default::default() }).await?;
                     }
                     self.pass_in(caller, request, &mut attachment).await;
                     heard_at = Instant::now();
                 }
-                () = sleep_until((self.sent_at + HEARTBEAT / 2).min(heard_at + SILENCE)) => {
+                () = &mut timer => {
                     if heard_at.elapsed() >= SILENCE {
                         return Err(silent());
                     }
-                    self.send(pb::AttachResponse::default()).await?;
                 }
             }
         }
@@ -143,7 +155,11 @@ impl Session {
                     response.instructions.push(instruction);
                 }
             }
-            Outgoing::Saved(count) => self.saved_events = count,
+            Outgoing::Saved(count) => {
+                (self.saved_events, self.speak_at) =
+                    (count, self.speak_at.min(Instant::now() + SAVED_WITHIN));
+                return Ok(());
+            }
             Outgoing::Draining => response.draining = true,
             Outgoing::Drained => response.drained = true,
             Outgoing::Replaced => {}
@@ -154,7 +170,7 @@ impl Session {
     async fn send(&mut self, response: pb::AttachResponse) -> Result<(), Status> {
         let response = pb::AttachResponse { saved_events: self.saved_events, ..response };
         self.responses.send_timeout(Ok(response), SILENCE).await.map_err(|_| silent())?;
-        self.sent_at = Instant::now();
+        self.speak_at = Instant::now() + HEARTBEAT / 2;
         Ok(())
     }
 
