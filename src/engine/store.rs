@@ -243,6 +243,6 @@ pub trait Store: Send + Sync + 'static {
     async fn retire(&self, replica: &Replica) -> StoreResult<()>;
 
     async fn census(&self, fleet: &Fleet) -> StoreResult<Census>;
-    /// One small step of clearing away bookkeeping, and history older than `retention`. True if more is left.
+    /// One small step of clearing away history older than `retention`, or without one bookkeeping. True if more is left.
     async fn prune(&self, fleet: &Fleet, retention: Option<Duration>) -> StoreResult<bool>;
 }

@@ -9,6 +9,8 @@ use crate::model::Fleet;
 
 const RENEWAL: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_secs(15);
+/// A fleet that has much to prune lets the others, and the gauges, have their turn after this.
+const PRUNING_TURN: Duration = Duration::from_secs(5);
 
 impl Engine {
     pub(super) async fn keep_lease(self) {
@@ -33,26 +35,38 @@ impl Engine {
 
     pub(super) async fn keep_house(self) {
         let retention = self.0.options.history_retention;
+        let mut is_behind = false;
         loop {
-            sleep(retention.map_or(HOUSEKEEPING, |retention| retention.clamp(RENEWAL, HOUSEKEEPING))).await;
+            if !std::mem::take(&mut is_behind) {
+                sleep(retention.map_or(HOUSEKEEPING, |retention| retention.clamp(RENEWAL, HOUSEKEEPING)))
+                    .await;
+            }
             for fleet in self.fleets() {
-                if let Err(error) = self.prune(&fleet, retention).await {
-                    tracing::warn!(%fleet, %error, "Pruning failed, and will be tried again");
+                for retention in retention.map(Some).into_iter().chain([None]) {
+                    match self.prune(&fleet, retention).await {
+                        Ok(has_more) => is_behind |= has_more,
+                        Err(error) => {
+                            tracing::warn!(%fleet, %error, "Pruning failed, and will be tried again")
+                        }
+                    }
                 }
             }
             self.measure_backlog().await;
         }
     }
 
-    async fn prune(&self, fleet: &Fleet, retention: Option<Duration>) -> StoreResult<()> {
-        loop {
+    /// True if its turn ended with more to do.
+    async fn prune(&self, fleet: &Fleet, retention: Option<Duration>) -> StoreResult<bool> {
+        let until = Instant::now() + PRUNING_TURN;
+        while Instant::now() < until {
             let began = Instant::now();
             if !self.0.store.prune(fleet, retention).await? {
-                return Ok(());
+                return Ok(false);
             }
             // Commands get the fleet's lock at least half the time.
             sleep(began.elapsed()).await;
         }
+        Ok(true)
     }
 
     /// Brings the gauges of live commands and of the review queue up to date.

@@ -84,7 +84,7 @@ impl Machine<'_, '_> {
         let fence = Fence((self.world.fence.0 + 1).max(now.0.unsigned_abs()));
         self.world.fence = fence;
 
-        let attempt = Attempt::new(fence, &outlet.witness, now);
+        let attempt = Attempt::new(fence, outlet.witness.worker.clone(), outlet.witness.journal.clone(), now);
         let deliver = Instruction::Deliver {
             start_before: start_before(&tracked.command, &attempt),
             attempt: attempt_ref(&tracked.command, fence, &attempt.journal),

@@ -201,7 +201,12 @@ impl Tracked {
         {
             return Err("unknown_attempt");
         }
-        status.attempts.push(Attempt::new(report.fence, witness, finding.now));
+        status.attempts.push(Attempt::new(
+            report.fence,
+            witness.worker.clone(),
+            witness.journal.clone(),
+            finding.now,
+        ));
         Ok(status.attempts.len() - 1)
     }
 

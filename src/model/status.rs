@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     CommandId, Effect, Epoch, Evidence, Fence, JournalId, Position, Ruling, State, StreamId, Timestamp,
-    Witness, WorkerId, is_default, words,
+    WorkerId, is_default, words,
 };
 
 /// It is stored packed, so the order of these fields, and of their enums' variants, is part of the format.
@@ -114,11 +114,11 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(fence: Fence, to: &Witness, time: Timestamp) -> Self {
+    pub fn new(fence: Fence, worker: WorkerId, journal: JournalId, time: Timestamp) -> Self {
         Self {
             fence,
-            worker: to.worker.clone(),
-            journal: to.journal.clone(),
+            worker,
+            journal,
             time,
             fate: Fate::Silent,
             effect: Effect::Possible,

@@ -3,6 +3,7 @@
 use super::{
     call::Param,
     record::{self, Fixed},
+    runs::Runs,
 };
 use crate::{
     engine::Batch,
@@ -10,9 +11,9 @@ use crate::{
     model::{Command, Device, DeviceId, Effect, Job, Labels, Position, State, Timestamp, json},
 };
 
-/// The most outcomes in one row, which the schema counts on, and the bytes of results after which it takes no more.
-const RUN_OUTCOMES: usize = 32;
-const RUN_BYTES: usize = 4096;
+/// The bytes that share a row. With its arrays' overhead, one of bodies stays under the 2 KB at which Postgres compresses.
+const BODY_RUN_BYTES: usize = 1500;
+const RESULT_RUN_BYTES: usize = 4096;
 
 /// Declares a list as a struct of columns, in the order of the function's parameters.
 macro_rules! columns {
@@ -38,8 +39,8 @@ macro_rules! push {
 }
 
 columns!(Commands {
-    device: &'a str, id: &'a str, number: i64, kin: i32, fingerprint: &'a [u8], params: Option<String>,
-    payload: Option<&'a [u8]>, first_fence: Option<i64>, first_status: Option<Vec<u8>>,
+    device: &'a str, id: &'a str, number: i64, kin: i32, fingerprint: &'a [u8], first_fence: Option<i64>,
+    first_status: Option<Vec<u8>>, run: i32, size: i32, params: Option<String>, payload: Option<&'a [u8]>,
 });
 columns!(Kins {
     create_time: Timestamp, keep_until: Timestamp, type_name: &'a str, correlation: Option<&'a str>,
@@ -55,7 +56,7 @@ columns!(Jobs {
     shelf: &'a str, state: &'a str, effect: &'a str, reason: &'a str, status: Vec<u8>,
 });
 columns!(Outcomes { device: &'a str, number: i64, run: i32, status: Vec<u8>, result: Option<String>, });
-columns!(Runs {
+columns!(Endings {
     position: i64, review: bool, state: &'a str, effect: &'a str, reason: &'a str, worker: Option<&'a str>,
     earlier: Option<String>,
 });
@@ -86,13 +87,6 @@ struct Ending<'a> {
     worker: Option<&'a str>,
 }
 
-struct Run<'a> {
-    ending: Ending<'a>,
-    next_number: i64,
-    outcomes: usize,
-    bytes: usize,
-}
-
 /// The pages of the log that have a command's transitions.
 #[derive(Clone, Copy, PartialEq)]
 struct Place<'a> {
@@ -118,10 +112,12 @@ pub struct Lists<'a> {
     pub jobs: Jobs<'a>,
     old_outcomes: OldOutcomes<'a>,
     outcomes: Outcomes<'a>,
-    runs: Runs<'a>,
+    endings: Endings<'a>,
     devices: Devices<'a>,
     last_kin: Option<Kin<'a>>,
-    last_run: Option<Run<'a>>,
+    last_ending: Option<Ending<'a>>,
+    body_runs: Runs<BODY_RUN_BYTES>,
+    outcome_runs: Runs<RESULT_RUN_BYTES>,
 }
 
 impl<'a> Lists<'a> {
@@ -141,25 +137,31 @@ impl<'a> Lists<'a> {
         lists
     }
 
-    /// Each function that has something to store, with its arrays. Postgres pays for every parameter.
+    /// Each function that has something to store, up to where its arrays follow. Postgres pays for every parameter.
     pub fn calls(&self) -> impl Iterator<Item = (&'static str, Vec<&dyn Param>)> {
-        let Self { commands, kins, joins, old_jobs, jobs, old_outcomes, outcomes, runs, devices, .. } = self;
+        let Self { commands, kins, joins, old_jobs, jobs, old_outcomes, outcomes, endings, devices, .. } =
+            self;
         [
-            (!commands.id.is_empty())
-                .then(|| ("add_commands", commands.params().chain(kins.params()).collect())),
-            (!joins.id.is_empty()).then(|| ("add_joins", joins.params().collect())),
+            (!commands.id.is_empty()).then(|| {
+                ("add_commands($1, previous, losers", commands.params().chain(kins.params()).collect())
+            }),
+            (!joins.id.is_empty()).then(|| ("add_joins($1, previous, losers", joins.params().collect())),
             match (&old_jobs.number[..], &jobs.number[..]) {
                 ([], []) => None,
-                (_, []) => Some(("drop_jobs", old_jobs.params().collect())),
-                (_, _) => Some(("replace_jobs", old_jobs.params().chain(jobs.params()).collect())),
+                (_, []) => Some(("drop_job_rows($1, recent, losers", old_jobs.params().collect())),
+                (_, _) => Some((
+                    "replace_jobs($1, previous, recent, losers",
+                    old_jobs.params().chain(jobs.params()).collect(),
+                )),
             },
             (old_outcomes.number.len() + outcomes.number.len() > 0).then(|| {
                 (
-                    "replace_outcomes",
-                    old_outcomes.params().chain(outcomes.params()).chain(runs.params()).collect(),
+                    "replace_outcomes($1, previous, losers",
+                    old_outcomes.params().chain(outcomes.params()).chain(endings.params()).collect(),
                 )
             }),
-            (!devices.device.is_empty()).then(|| ("replace_devices", devices.params().collect())),
+            (!devices.device.is_empty())
+                .then(|| ("replace_devices($1, previous, losers", devices.params().collect())),
         ]
         .into_iter()
         .flatten()
@@ -220,16 +222,21 @@ impl<'a> Lists<'a> {
             self.last_kin = Some(kin);
         }
         self.first_jobs.extend(first.map(|_| (-1 - number) as i32));
+        let params = (!spec.params.is_empty()).then(|| json::to_text(&spec.params));
+        let size = params.as_ref().map_or(0, String::len) + spec.payload.len();
+        self.body_runs.add(command.number, size, true);
         push!(self.commands, {
             device: &spec.device,
             id: &spec.id,
             number: number,
             kin: self.kins.terms.len() as i32,
             fingerprint: &terms.fingerprint.0,
-            params: (!spec.params.is_empty()).then(|| json::to_text(&spec.params)),
-            payload: Some(&spec.payload[..]).filter(|payload| !payload.is_empty()),
             first_fence: first.map(|(_, attempt)| attempt.fence.0 as i64),
-            first_status: first.map(|_| record::pack(&command.status)),
+            first_status: first.map(|_| record::pack_first_status(command)),
+            run: self.body_runs.serial,
+            size: size as i32,
+            params: params,
+            payload: Some(&spec.payload[..]).filter(|payload| !payload.is_empty()),
         });
     }
 
@@ -267,12 +274,11 @@ impl<'a> Lists<'a> {
             reason: &status.cause.reason,
             worker: status.worker().map(|worker| worker.as_str()),
         };
-        let open = self.last_run.take().filter(|run| {
-            let has_room = run.outcomes < RUN_OUTCOMES && run.bytes < RUN_BYTES && !ending.review;
-            has_room && run.next_number == command.number.0 && run.ending == ending
-        });
-        let run = self.last_run.insert(open.unwrap_or_else(|| {
-            push!(self.runs, {
+        let result = status.result.as_ref().map(json::to_text);
+        let bytes = result.as_ref().map_or(0, String::len) + status.cause.message.len();
+        let may_share = !ending.review && self.last_ending.as_ref() == Some(&ending);
+        if self.outcome_runs.add(command.number, bytes, may_share) {
+            push!(self.endings, {
                 position: place.position,
                 review: ending.review,
                 state: ending.state.into(),
@@ -281,15 +287,12 @@ impl<'a> Lists<'a> {
                 worker: ending.worker,
                 earlier: place.earlier(),
             });
-            Run { ending, next_number: command.number.0, outcomes: 0, bytes: 0 }
-        }));
-        let result = status.result.as_ref().map(json::to_text);
-        (run.next_number, run.outcomes) = (run.next_number + 1, run.outcomes + 1);
-        run.bytes += result.as_ref().map_or(0, String::len) + status.cause.message.len();
+            self.last_ending = Some(ending);
+        }
         push!(self.outcomes, {
             device: &command.spec.device,
             number: number,
-            run: self.runs.state.len() as i32,
+            run: self.outcome_runs.serial,
             status: record::pack(status),
             result: result,
         });

@@ -12,7 +12,7 @@ use tokio_postgres::{
 };
 use uuid::Uuid;
 
-use super::Postgres;
+use super::{Postgres, prepared::Prepared};
 use crate::{
     engine::{StoreError, StoreResult},
     model::Timestamp,
@@ -74,16 +74,14 @@ pub enum Call {
 
 impl Postgres {
     pub(super) async fn call(&self, call: Call, sql: &str, params: &[&dyn Param]) -> StoreResult<Vec<Row>> {
-        let (pool, patience) = match call {
-            Call::Follow | Call::Write => (&self.writers, SILENCE),
-            Call::Lookup => (&self.readers, SILENCE),
-            Call::BulkWrite | Call::Scan => (&self.readers, LONG_SILENCE),
+        let (pool, patience, prepared) = match call {
+            Call::Follow | Call::Write => (&self.writers, SILENCE, Some(&self.prepared)),
+            Call::Lookup => (&self.readers, SILENCE, None),
+            Call::BulkWrite | Call::Scan => (&self.readers, LONG_SILENCE, None),
         };
-        let params: Vec<(&(dyn ToSql + Sync), Type)> =
-            params.iter().map(|it| (*it as _, it.sql_type())).collect();
         let mut busy = Busy(None);
         let client = busy.0.insert(connect(pool).await?);
-        let answer = timeout(patience, query(client, sql, &params)).await;
+        let answer = timeout(patience, query(client, prepared, sql, params)).await;
         let error = match answer {
             Ok(Ok(rows)) => return Ok(busy.done(rows)),
             Ok(Err(error)) => {
@@ -123,11 +121,24 @@ impl Postgres {
 /// because its snapshot is older than the lock. Run again, it has a new one.
 async fn query(
     client: &Object,
+    prepared: Option<&Prepared>,
     sql: &str,
-    params: &[(&(dyn ToSql + Sync), Type)],
+    params: &[&dyn Param],
 ) -> Result<Vec<Row>, tokio_postgres::Error> {
+    let (values, types): (Vec<&(dyn ToSql + Sync)>, Vec<Type>) =
+        params.iter().map(|it| (*it as &(dyn ToSql + Sync), it.sql_type())).unzip();
+    let statement = match prepared {
+        Some(prepared) => prepared.statement(client, sql, &types).await?,
+        None => None,
+    };
     loop {
-        match client.query_typed(sql, params).await {
+        let answer = match &statement {
+            Some(statement) => client.query(statement, &values).await,
+            None => {
+                client.query_typed(sql, &values.iter().copied().zip(types.clone()).collect::<Vec<_>>()).await
+            }
+        };
+        match answer {
             Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {}
             answer => return answer,
         }

@@ -28,7 +28,7 @@ const USUAL_SOCKET_FOLDER: &str = if cfg!(target_os = "linux") { "/var/run/postg
 /// A pool of up to `size` connections, each opened when it is first needed.
 ///
 /// The pool sets no session state and runs no query on reuse. To work through a pooler in transaction
-/// mode, its users must likewise keep to unnamed statements (`query_typed`, `batch_execute`).
+/// mode, its users must likewise keep to unnamed statements, unless `Prepared` gives them one.
 pub fn pool(url: &str, size: usize) -> Result<Pool, InvalidUrl> {
     let connector = Connector::new(url::parse(url, |name| std::env::var(name).ok())?)?;
     let recycling = ManagerConfig { recycling_method: RecyclingMethod::Fast };

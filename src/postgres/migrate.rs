@@ -14,16 +14,20 @@ macro_rules! migrations {
     };
 }
 
+/// One that only defines views and functions takes a new number when it changes, so that each is written once.
 const MIGRATIONS: &[(&str, &str)] = &migrations![
     "0001_tables",
-    "0002_views",
-    "0003_read",
-    "0004_write",
-    "0005_upkeep",
     "0006_tokens",
     "0007_automation",
     "0008_console",
     "0009_placements",
+    "0010_bodies",
+    "0011_views",
+    "0012_read",
+    "0013_write",
+    "0014_upkeep",
+    "0015_retention",
+    "0016_leftovers",
 ];
 
 const OLDEST_POSTGRES: u32 = 15;
@@ -58,6 +62,10 @@ impl Postgres {
                        set local client_min_messages = warning; create table if not exists actonce.migrations \
                        (name text primary key, time timestamptz not null default now())";
         texts(&client, prepare).await?;
+        if let Some((first, _)) = pending.first() {
+            let lock_all = include_str!("sql/lock_all.sql");
+            texts(&client, lock_all).await.map_err(|error| MigrateError::Failed(first, error))?;
+        }
         for (name, sql) in &pending {
             let recorded = format!("{sql}; insert into actonce.migrations values ('{name}')");
             texts(&client, &recorded).await.map_err(|error| MigrateError::Failed(name, error))?;
@@ -84,7 +92,9 @@ async fn pending(client: &Client) -> Result<Vec<(&'static str, &'static str)>, M
         [] => Vec::new(),
         _ => texts(client, "select name from actonce.migrations").await?,
     };
-    if let Some(newer) = applied.iter().find(|applied| MIGRATIONS.iter().all(|(name, _)| name != applied)) {
+    if let Some(newer) =
+        applied.iter().find(|applied| MIGRATIONS.iter().all(|(name, _)| *name < applied.as_str()))
+    {
         return Err(MigrateError::NewerSchema(newer.clone()));
     }
     Ok(MIGRATIONS.iter().filter(|(name, _)| applied.iter().all(|applied| applied != name)).copied().collect())

@@ -1,4 +1,4 @@
-//! The store, on PostgreSQL. Every call is one statement on a pooled connection, with no session state.
+//! The store, on PostgreSQL. Every call is one statement on a pooled connection, and relies on no session state.
 
 mod arrays;
 mod automation;
@@ -6,12 +6,15 @@ mod call;
 pub mod connection;
 mod console;
 mod doctor;
+mod first_status;
 mod list;
 mod migrate;
 mod page;
 mod placement;
+mod prepared;
 mod read;
 mod record;
+mod runs;
 mod store;
 mod tls;
 mod tokens;
@@ -26,7 +29,7 @@ pub use doctor::{Finding, Severity};
 pub use migrate::MigrateError;
 pub use placement::PlacementError;
 
-use self::connection::InvalidUrl;
+use self::{connection::InvalidUrl, prepared::Prepared};
 use crate::model::Fleet;
 
 /// Lookups and upkeep share these.
@@ -37,6 +40,7 @@ const WRITERS: usize = 4;
 pub struct Postgres {
     readers: Pool,
     writers: Pool,
+    prepared: Prepared,
     lossless_failover: bool,
     only: Option<BTreeSet<Fleet>>,
 }
@@ -45,7 +49,7 @@ impl Postgres {
     /// Connects when it is first used.
     pub fn new(url: &str) -> Result<Self, InvalidUrl> {
         let (readers, writers) = (connection::pool(url, READERS)?, connection::pool(url, WRITERS)?);
-        Ok(Self { readers, writers, lossless_failover: false, only: None })
+        Ok(Self { readers, writers, prepared: Prepared::default(), lossless_failover: false, only: None })
     }
 
     /// Declares that a standby which takes over has every commit, so a failover starts no new epoch.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
 
+use super::first_status::FirstStatus;
 use crate::{
     engine::{StoreError, StoreResult},
     model::{
@@ -16,6 +17,8 @@ use crate::{
 
 /// The first byte of each packed column.
 const FORMAT: u8 = 1;
+/// In its place, for a status that is stored as a [`FirstStatus`].
+const FIRST_STATUS: u8 = 2;
 
 /// The `terms` column: what is fixed about a command and has no column of its own.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -70,8 +73,16 @@ impl<'a> Traceparent<'a> {
 
 /// Packed, since as JSON these would be half of a command's size on disk.
 pub fn pack(value: &impl Serialize) -> Vec<u8> {
+    pack_as(FORMAT, value)
+}
+
+pub fn pack_first_status(command: &Command) -> Vec<u8> {
+    FirstStatus::of(command).map_or_else(|| pack(&command.status), |first| pack_as(FIRST_STATUS, &first))
+}
+
+fn pack_as(format: u8, value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(160);
-    bytes.push(FORMAT);
+    bytes.push(format);
     // Neither our types nor a `Vec` can fail here.
     postcard::to_extend(value, bytes).unwrap_or_default()
 }
@@ -81,6 +92,11 @@ fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> StoreResult<T> {
         [FORMAT, packed @ ..] => postcard::from_bytes(packed).map_err(unreadable::<T>),
         _ => Err(unreadable::<T>("it is in a newer format")),
     }
+}
+
+fn unpack_status(bytes: &[u8], create_time: Timestamp) -> StoreResult<Status> {
+    let [FIRST_STATUS, packed @ ..] = bytes else { return unpack(bytes) };
+    Ok(postcard::from_bytes::<FirstStatus>(packed).map_err(unreadable::<Status>)?.status(create_time))
 }
 
 fn unreadable<T>(cause: impl Display) -> StoreError {
@@ -148,7 +164,7 @@ pub fn claim(row: &Row) -> StoreResult<Claim> {
         sensitive_params: fixed.sensitive_params.into_owned(),
         requires: fixed.requires.as_deref().map(parse).transpose()?.unwrap_or_default(),
     };
-    let mut status: Status = unpack(row.get("status"))?;
+    let mut status = unpack_status(row.get("status"), terms.create_time)?;
     status.result = text("result").map(parse).transpose()?;
     status.positions = row.get::<_, Vec<i64>>("positions").into_iter().map(Position).collect();
 
@@ -168,6 +184,47 @@ pub fn claim(row: &Row) -> StoreResult<Claim> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Attempt, Cause, Effect, Epoch, Fence, JournalId, SideEffect, State, WorkerId};
+
+    #[test]
+    fn a_first_status_comes_back_whole_and_is_short_when_it_is_the_usual_one() {
+        let (time, uuid) = (Timestamp(1_800_000_000_000_000), "67e55044-10b1-426f-9247-bb680e5fe0c8");
+        let terms = Arc::new(Terms {
+            fingerprint: Fingerprint::default(),
+            create_time: time,
+            expire_time: time,
+            revision: 1,
+            policy: Policy::defaults(SideEffect::Action),
+            sensitive_params: Vec::new(),
+            requires: Default::default(),
+            intent_round: 0,
+        });
+        for (journal, fence, related, is_short) in [
+            (uuid, time.0 + 7, None, true),
+            (&uuid.to_uppercase(), time.0, None, false),
+            ("journal", time.0, None, false),
+            (uuid, time.0 - 1, None, false),
+            (uuid, time.0, Some(CommandId::trusted("original")), false),
+        ] {
+            let attempt =
+                Attempt::new(Fence(fence as u64), WorkerId::trusted("w"), JournalId::trusted(journal), time);
+            let created = Status::created(Cause::server("DISPATCHED"), time, Epoch(time.0));
+            let (state, effect, attempts) = (State::Dispatched, Effect::Possible, vec![attempt]);
+            let status = Status { state, effect, step: 2, attempts, related, ..created };
+            let command = Command {
+                number: Number(1),
+                spec: Arc::default(),
+                terms: terms.clone(),
+                status,
+                abridged: false,
+            };
+            let packed = pack_first_status(&command);
+            assert_eq!(
+                (unpack_status(&packed, time).unwrap(), packed.len() < 40),
+                (command.status, is_short)
+            );
+        }
+    }
 
     #[test]
     fn any_traceparent_comes_back_as_it_was_given() {

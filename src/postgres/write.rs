@@ -35,9 +35,9 @@ impl Postgres {
         ];
 
         let mut sql = String::from("select previous, head, lost");
-        for (function, arrays) in lists.calls() {
+        for (opening, arrays) in lists.calls() {
             // Writing to a `String` cannot fail.
-            let _ = write!(sql, ", actonce.{function}($1, previous, losers");
+            let _ = write!(sql, ", actonce.{opening}");
             for array in arrays {
                 params.push(array);
                 let _ = write!(sql, ", ${}", params.len());

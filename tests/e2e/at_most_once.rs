@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::harness::*;
 
-/// What the server sends to store a batch.
-pub const WRITE: &str = "actonce.write(";
+/// What the server sends only to store a new command.
+pub const WRITE: &str = "\"SUBMITTED\"";
 
 #[tokio::test]
 async fn two_hundred_copies_make_one_run_one_trail_and_one_event() {

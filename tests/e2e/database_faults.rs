@@ -34,6 +34,22 @@ async fn it_serves_through_pgbouncer_in_transaction_mode() {
 }
 
 #[tokio::test]
+async fn statements_are_prepared_on_a_direct_connection_and_never_left_in_a_poolers_session() {
+    let (database, server) = start(CATALOG).await;
+    let spy = "CREATE TABLE public.seen (prepared bigint);
+        CREATE FUNCTION spy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.seen SELECT count(*) FROM pg_prepared_statements; RETURN NULL;
+        END $$;
+        CREATE TRIGGER spy AFTER INSERT ON actonce.commands EXECUTE FUNCTION spy()";
+    database.execute(spy).await;
+    let pooler = Pooler::start(&database, 1).await;
+    Server::start(&pooler.url).await.submit(spec("pooled", "door-1", "door.unlock")).await.unwrap();
+    assert_eq!(database.value::<i64>("SELECT max(prepared) FROM public.seen").await, 0);
+    server.submit(spec("direct", "door-1", "door.unlock")).await.unwrap();
+    assert!(database.value::<i64>("SELECT max(prepared) FROM public.seen").await > 0);
+}
+
+#[tokio::test]
 async fn it_serves_as_a_role_that_owns_nothing_but_its_schema() {
     let database = Database::fresh().await;
     let Database { name, password, .. } = &database;

@@ -119,6 +119,52 @@ async fn a_released_database_still_stops_copies_and_sends_what_waited() {
 }
 
 #[tokio::test]
+async fn a_released_database_keeps_its_readers_views_and_can_be_pruned_and_forgotten() {
+    for release in releases() {
+        let database = database_of(&release).await;
+        let reader = format!(
+            "CREATE ROLE {0}; GRANT SELECT ON actonce.receipts TO {0};
+             CREATE VIEW public.ended AS SELECT command_id FROM actonce.receipts WHERE state = 'expired'",
+            database.name
+        );
+        database.execute(&reader).await;
+        let server = Server::start(&database.url()).await;
+        let may_read =
+            format!("SELECT has_table_privilege('{}', 'actonce.receipts', 'SELECT')", database.name);
+        assert!(database.value::<bool>(&may_read).await);
+        assert_eq!(database.count("public.ended").await, 3);
+
+        let prune = "DO $$ BEGIN WHILE actonce.prune('default', 0) LOOP END LOOP; END $$";
+        database.execute(prune).await;
+        assert!(
+            server.get("expired-2").await.unwrap().abridged && !server.get("waiting").await.unwrap().abridged
+        );
+        database
+            .execute(
+                "UPDATE actonce.commands SET keep_until = now(); UPDATE actonce.to_forget SET due = now()",
+            )
+            .await;
+        database.execute(prune).await;
+        assert_eq!(database.count("public.ended").await, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_command_that_an_old_replica_commits_during_the_upgrade_keeps_its_body() {
+    let database = database_of(&Path::new(FOLDER).join("0.1.0")).await;
+    let old_replica = database.connect().await;
+    let write = "BEGIN; UPDATE actonce.commands SET payload = 'late' WHERE command_id = 'waiting'";
+    old_replica.batch_execute(write).await.unwrap();
+    let (migrated, ()) = tokio::join!(run(actonce(&["migrate", "--database-url", &database.url()])), async {
+        let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'";
+        until("the migration to wait", async || database.count(waiting).await == 1).await;
+        old_replica.batch_execute("SELECT FROM actonce.commits, actonce.fleets; COMMIT").await.unwrap();
+    });
+    migrated.exits(0);
+    assert_eq!(Server::start(&database.url()).await.get("waiting").await.unwrap().payload, "late");
+}
+
+#[tokio::test]
 async fn a_released_database_migrates_to_the_schema_of_a_new_one() {
     let migrated = async |database: Database| {
         run(actonce(&["migrate", "--database-url", &database.url()])).await.exits(0);
@@ -131,7 +177,7 @@ async fn a_released_database_migrates_to_the_schema_of_a_new_one() {
         assert_eq!(
             (difference, old.len()),
             (None, new.len()),
-            "Add a migration, and edit none that is released."
+            "A released file was edited. Add a migration, or give the file a new number."
         );
     }
 }

@@ -35,6 +35,7 @@ mod records;
 mod refusals;
 mod replicas;
 mod restores;
+mod retention;
 mod rollouts;
 mod routines;
 mod schedules;

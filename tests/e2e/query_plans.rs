@@ -30,7 +30,7 @@ async fn assert_no_scan(database: &Database, server: Server, run: &str) {
     }
     let read = rows_read(database, server).await;
     assert!(read.iter().any(|(table, rows)| table == "commands" && *rows >= ROUNDS), "{read:?}");
-    let large = ["commands", "job_rows", "outcomes", "devices"];
+    let large = ["commands", "bodies", "commits", "job_rows", "outcomes", "devices"];
     // One scan of a table in each round would come to twice this.
     let scanned =
         |(table, rows): &(String, i64)| large.contains(&table.as_str()) && *rows > STORED * ROUNDS / 2;

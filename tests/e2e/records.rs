@@ -1,10 +1,10 @@
-//! Reading what happened: the stream, listings, the audit log, and what the retention leaves.
+//! Reading what happened: the stream, listings and the audit log.
 
 use std::collections::BTreeMap;
 
 use actonce::wire::json::{object_to_wire, value_to_wire};
 use futures_util::future::join_all;
-use pb::{CommandFilter, Disposition, State, worker_event::Event};
+use pb::{CommandFilter, State, worker_event::Event};
 use serde_json::json;
 
 use crate::harness::*;
@@ -174,65 +174,6 @@ async fn a_result_nested_two_hundred_deep_is_cut_and_saved() {
     assert_eq!((receipt.state(), receipt.result.is_some()), (State::Succeeded, true));
     server.outcome_of(spec("b", "door-1", "door.unlock")).await;
     assert_eq!(worker.runs(), ["a", "b"]);
-}
-
-#[tokio::test]
-async fn the_retention_leaves_a_receipt_that_still_stops_copies_and_spares_what_is_open() {
-    let database = Database::fresh().await;
-    let serve = ["serve", "--no-auth", "--history-retention", "1s", "--database-url", &database.url()];
-    let server = Server::start_with(actonce(&serve)).await;
-    server.apply(CATALOG).await;
-    let worker = SdkWorker::start(&server, "w1", &["door-1"]).await;
-    let cursor = server.cursor().await;
-    server.submit(doing("live", "lamp-1", "door.unlock", "work")).await.unwrap();
-    server.outcome_of(doing("review", "door-1", "door.unlock", "be unsure")).await;
-    let old =
-        |id| pb::CommandSpec { intent_key: "order".into(), ..doing(id, "door-1", "door.unlock", "work") };
-    server.outcome_of(old("old")).await;
-
-    let pruned = eventually("pruning", async || {
-        server.get("old").await.ok().filter(|it| it.abridged && it.result.is_none())
-    })
-    .await;
-    assert_eq!((pruned.state(), pruned.params.unwrap_or_default().fields.len()), (State::Succeeded, 0));
-    assert_eq!(database.count("actonce.trail('old')").await, 0);
-    for id in ["live", "review"] {
-        let kept = server.get(id).await.unwrap();
-        assert!(!kept.abridged && kept.transitions.len() == kept.step as usize, "{kept:?}");
-    }
-    assert_eq!(server.submit(old("old")).await.unwrap().disposition(), Disposition::Duplicate);
-    assert_eq!(server.submit(old("again")).await.unwrap().disposition(), Disposition::SameIntent);
-    assert_eq!(refused(server.submit(spec("old", "door-1", "door.unlock")).await), "ID_REUSED stored=no");
-    assert_eq!(refused(server.stream_after(&cursor, false).await), "CURSOR_PRUNED stored=no");
-    assert_eq!(worker.runs(), ["review", "old"]);
-
-    database.execute("UPDATE actonce.commands SET keep_until = now() WHERE number IS NOT NULL").await;
-    until("the receipt to be forgotten", async || server.get("old").await.is_err()).await;
-    assert_eq!(database.count("actonce.commands").await, 2);
-}
-
-#[tokio::test]
-async fn forgetting_a_receipt_spares_those_that_ended_with_it() {
-    let database = Database::fresh().await;
-    let serve = ["serve", "--no-auth", "--history-retention", "1s", "--database-url", &database.url()];
-    let server = Server::start_with(actonce(&serve)).await;
-    server.apply(CATALOG).await;
-    server.submit_all(["a", "b", "c"].map(|id| with_ttl(spec(id, "lamp-1", "door.unlock"), 1))).await;
-    until("pruning", async || database.count("actonce.commands WHERE pruned").await == 3).await;
-    assert_eq!(database.count("actonce.outcomes").await, 1);
-
-    database.execute("UPDATE actonce.commands SET keep_until = now() WHERE command_id = 'b'").await;
-    until("the receipt to be forgotten", async || server.get("b").await.is_err()).await;
-    let created_before = server.get("a").await.unwrap().expire_time;
-    assert_eq!(
-        server.listed(pb::ListCommandsRequest { created_before, ..Default::default() }).await,
-        ["c", "a"]
-    );
-    assert_eq!(database.count("actonce.receipts WHERE state = 'expired'").await, 2);
-
-    database.execute("UPDATE actonce.commands SET keep_until = now()").await;
-    until("the rest to be forgotten", async || database.count("actonce.commands").await == 0).await;
-    assert_eq!(database.count("actonce.outcomes").await + database.count("actonce.arrivals").await, 0);
 }
 
 #[tokio::test]

@@ -90,7 +90,7 @@ async fn a_late_report_on_a_pruned_command_cannot_bring_its_secret_back() {
     server.submit(spec_with("a", "lock-1", "lock.set_pin", json!({ "pin": PIN }))).await.unwrap();
     let (attempt, _) = worker.delivery().await;
     worker.report(&attempt, pb::ReportStatus::Succeeded).await;
-    until("pruning", async || database.count("actonce.commands WHERE pruned").await == 1).await;
+    until("pruning", async || database.count("actonce.bodies").await == 0).await;
 
     let (reason, message, result) = (PIN.into(), PIN.into(), Some(value_to_wire(&json!(PIN))));
     worker

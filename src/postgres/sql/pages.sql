@@ -1,5 +1,5 @@
 -- The extent, with each of the next pages beside it, up to about 4 MB of them.
-select f.epoch, c.position, c.fence, f.pruned, f.fork_epochs, f.fork_positions, page.position, page.entries
+select f.epoch, c.position, c.fence, c.pruned, f.fork_epochs, f.fork_positions, page.position, page.entries
 from actonce.fleets f
 cross join actonce.last_commit(f.fleet) c
 left join lateral (

@@ -3,45 +3,48 @@
 -- are the columns of one list. A negative number or position counts from this commit's first.
 
 -- A page without the lines whose `p_field` is one of `p_values`. Null if none is left.
-create function actonce.page_without(p_page text, p_field integer, p_values text[]) returns text language sql immutable
+create or replace function actonce.page_without(p_page text, p_field integer, p_values text[]) returns text language sql immutable
 return (
     select string_agg(line, E'\n' order by place)
     from string_to_table(p_page, E'\n') with ordinality lines (line, place)
     where line::json ->> p_field not in (select unnest(p_values))
 );
 
-create function actonce.number_of(p_number bigint, p_previous bigint) returns bigint language sql immutable
+create or replace function actonce.number_of(p_number bigint, p_previous bigint) returns bigint language sql immutable
 return case when p_number < 0 then actonce.number_after(p_previous) - 1 - p_number else p_number end;
 
-create function actonce.position_of(p_position bigint, p_previous bigint) returns bigint language sql immutable
+create or replace function actonce.position_of(p_position bigint, p_previous bigint) returns bigint language sql immutable
 return case when p_position < 0 then p_previous - p_position else p_position end;
 
 -- Adds a commit and its pages to the log, without the devices that another commit has touched since `p_after`.
 -- Those are its `losers`. They are null if nothing is to be stored, and the lists' strict functions then do not run.
-create function actonce.write(
+-- A first job has no row yet if its number is `recent` or above.
+create or replace function actonce.write(
     p_fleet text, p_batch uuid, p_epoch bigint, p_after bigint, p_fence bigint, p_due timestamptz,
     p_earliest timestamptz, p_latest timestamptz, p_first_jobs integer[], p_touched text[], p_unchanged text[],
     p_pages text[], m_journal text[], m_position bigint[],
-    out previous bigint, out head bigint, out lost integer[], out losers text[]
+    out previous bigint, out head bigint, out lost integer[], out losers text[], out recent bigint
 ) language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
 declare
-    last actonce.commits;
+    last record;
     news record;
     racers text[] := '{}';
 begin
-    if cardinality(p_touched) > 0 then
+    -- Each query here costs about as much as storing five commands, and an expression next to nothing.
+    if cardinality(p_touched) > 0 and not actonce.try_lock(p_fleet) then
         perform actonce.lock(p_fleet);
     end if;
-    last := actonce.last_commit(p_fleet);
+    select link.*, f.epoch, f.history into last from actonce.fleets f, (
+        select position, fence, caught_up, pruned from actonce.commits c where fleet = p_fleet order by c.previous desc limit 1
+    ) link where f.fleet = p_fleet;
+    recent := actonce.number_after(last.caught_up);
     previous := coalesce(last.position, 0);
     head := previous;
     lost := '{}';
 
-    if previous < p_after or not exists (
-        select from actonce.fleets where fleet = p_fleet and epoch = p_epoch and history = actonce.history()
-    ) then
+    if not found or previous < p_after or last.epoch <> p_epoch or last.history <> actonce.history() then
         lost := array(select generate_subscripts(p_touched || p_unchanged, 1));
         return;
     elsif previous > p_after then
@@ -59,46 +62,53 @@ begin
         return;
     end if;
     losers := racers;
-    if cardinality(p_pages) > 0 then
-        insert into actonce.log (fleet, position, entries)
-        select p_fleet, previous + place, p_pages[place]
-        from (select generate_subscripts(p_pages, 1) as place) places where p_pages[place] is not null;
-    end if;
+    for place in 1..cardinality(p_pages) loop
+        continue when p_pages[place] is null;
+        insert into actonce.log (fleet, position, entries) values (p_fleet, previous + place, p_pages[place]);
+    end loop;
     head := previous + greatest(cardinality(p_pages), 1);
     insert into actonce.commits (
         fleet, previous, position, fence, due, batch, devices, lost, journals, journal_positions,
-        earliest, latest, first_jobs
+        earliest, latest, first_jobs, caught_up, pruned
     ) values (
         p_fleet, previous, head, greatest(last.fence, p_fence), p_due, p_batch, p_touched, lost, m_journal, m_position,
-        p_earliest, p_latest, p_first_jobs
+        p_earliest, p_latest, p_first_jobs, last.caught_up, last.pruned
     );
 end $$;
 
 -- A plain insert: if another device has claimed an ID or a key, the batch fails and is decided again.
--- What neighbours have in common is sent once, as their kin.
-create function actonce.add_commands(
+-- What neighbours have in common is sent once, as their kin. Those whose bodies are in one run have no gap between them.
+create or replace function actonce.add_commands(
     p_fleet text, p_previous bigint, p_losers text[],
-    c_device text[], c_id text[], c_number bigint[], c_kin integer[], c_fingerprint bytea[], c_params text[],
-    c_payload bytea[], c_first_fence bigint[], c_first_status bytea[],
+    c_device text[], c_id text[], c_number bigint[], c_kin integer[], c_fingerprint bytea[], c_first_fence bigint[],
+    c_first_status bytea[], c_run integer[], c_size integer[], c_params text[], c_payload bytea[],
     k_create_time timestamptz[], k_keep_until timestamptz[], k_type text[], k_correlation text[], k_intent text[],
     k_round integer[], k_labels text[], k_terms bytea[], k_first_due timestamptz[], k_first_worker text[],
     k_first_position bigint[]
-) returns void language plpgsql strict set plan_cache_mode = force_generic_plan as $$
+) returns void language plpgsql strict set plan_cache_mode = force_generic_plan set enable_sort = off set jit = off as $$
 begin
     insert into actonce.commands (
-        fleet, device_id, command_id, number, fingerprint, params, payload, first_fence, first_status,
+        fleet, device_id, command_id, number, fingerprint, first_fence, first_status,
         create_time, keep_until, type, correlation_id, intent_key, intent_round, labels, terms,
         first_due, first_worker_id, first_position
     )
-    select p_fleet, c_device[c], c_id[c], actonce.number_after(p_previous) - 1 - c_number[c], c_fingerprint[c],
-        c_params[c], c_payload[c], c_first_fence[c], c_first_status[c],
+    select p_fleet, c_device[c], c_id[c], actonce.number_of(c_number[c], p_previous), c_fingerprint[c],
+        c_first_fence[c], c_first_status[c],
         k_create_time[k], k_keep_until[k], k_type[k], k_correlation[k], k_intent[k], k_round[k], k_labels[k]::jsonb,
-        k_terms[k], k_first_due[k], k_first_worker[k], p_previous - k_first_position[k]
+        k_terms[k], k_first_due[k], k_first_worker[k], actonce.position_of(k_first_position[k], p_previous)
     from (select generate_subscripts(c_kin, 1), unnest(c_kin)) places (c, k)
     where c_device[c] <> all(p_losers);
+
+    insert into actonce.bodies
+    select p_fleet, actonce.number_of(c_number[min(c)], p_previous), actonce.number_of(c_number[max(c)], p_previous),
+        array_agg(c_size[c]), array_agg(c_params[c]), array_agg(c_payload[c])
+    from (select generate_subscripts(c_run, 1), unnest(c_run)) places (c, run)
+    where c_device[c] <> all(p_losers)
+    -- A loser would leave a gap in its run.
+    group by run, case when cardinality(p_losers) > 0 then c end;
 end $$;
 
-create function actonce.add_joins(
+create or replace function actonce.add_joins(
     p_fleet text, p_previous bigint, p_losers text[], a_device text[], a_id text[], a_fingerprint bytea[], a_command text[]
 ) returns void language plpgsql strict as $$
 begin
@@ -108,34 +118,32 @@ begin
     where device <> all(p_losers);
 end $$;
 
-create function actonce.drop_jobs(
-    p_fleet text, p_previous bigint, p_losers text[], x_device text[], x_number bigint[], x_is_first boolean[]
+create or replace function actonce.drop_job_rows(
+    p_fleet text, p_recent bigint, p_losers text[], x_device text[], x_number bigint[], x_is_first boolean[]
 ) returns void language plpgsql strict
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
-declare
-    -- A first job from here on has no row yet.
-    recent bigint := (select actonce.number_after(caught_up) from actonce.fleets where fleet = p_fleet);
 begin
-    if true = all(x_is_first) and recent <= all(x_number) then
+    if true = all(x_is_first) and p_recent <= all(x_number) then
         return;
     end if;
     delete from actonce.job_rows where ctid = any(array(
         select (select ctid from actonce.job_rows j where j.device_id = x.device and j.fleet = p_fleet and j.number = x.number)
         from (select unnest(x_device), unnest(x_number), unnest(x_is_first)) x (device, number, is_first)
-        where not (x.is_first and x.number >= recent) and x.device <> all(p_losers)
+        where not (x.is_first and x.number >= p_recent) and x.device <> all(p_losers)
     ));
 end $$;
 
-create function actonce.replace_jobs(
-    p_fleet text, p_previous bigint, p_losers text[], x_device text[], x_number bigint[], x_is_first boolean[],
+create or replace function actonce.replace_jobs(
+    p_fleet text, p_previous bigint, p_recent bigint, p_losers text[],
+    x_device text[], x_number bigint[], x_is_first boolean[],
     j_device text[], j_number bigint[], j_create_time timestamptz[], j_due timestamptz[], j_fence bigint[],
     j_worker text[], j_earlier text[], j_position bigint[], j_priority integer[], j_bytes integer[], j_id text[],
     j_type text[], j_lane text[], j_shelf text[], j_state text[], j_effect text[], j_reason text[], j_status bytea[]
 ) returns void language plpgsql strict set plan_cache_mode = force_generic_plan as $$
 begin
     if cardinality(x_number) > 0 then
-        perform actonce.drop_jobs(p_fleet, p_previous, p_losers, x_device, x_number, x_is_first);
+        perform actonce.drop_job_rows(p_fleet, p_recent, p_losers, x_device, x_number, x_is_first);
     end if;
     insert into actonce.job_rows
     select j_device[j], p_fleet, actonce.number_of(j_number[j], p_previous), j_create_time[j], j_due[j], j_fence[j],
@@ -146,7 +154,7 @@ begin
 end $$;
 
 -- Those that shared a row with one of these get a row each.
-create function actonce.drop_outcomes(p_fleet text, p_numbers bigint[]) returns void language plpgsql
+create or replace function actonce.drop_outcomes(p_fleet text, p_numbers bigint[]) returns void language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
 begin
@@ -168,7 +176,7 @@ begin
 end $$;
 
 -- The outcomes come in the order of their numbers, and those of one run have no gap between them.
-create function actonce.replace_outcomes(
+create or replace function actonce.replace_outcomes(
     p_fleet text, p_previous bigint, p_losers text[], x_device text[], x_number bigint[],
     o_device text[], o_number bigint[], o_run integer[], o_status bytea[], o_result text[],
     r_position bigint[], r_review boolean[], r_state text[], r_effect text[], r_reason text[], r_worker text[],
@@ -191,7 +199,7 @@ begin
 end $$;
 
 -- One without labels is removed.
-create function actonce.replace_devices(
+create or replace function actonce.replace_devices(
     p_fleet text, p_previous bigint, p_losers text[],
     d_device text[], d_labels text[], d_wake text[], d_servings text[], d_memory text[]
 ) returns void language plpgsql strict
@@ -212,7 +220,7 @@ begin
 end $$;
 
 -- What became of a write whose reply was lost. If it is not there, the barrier sees that it never will be.
-create function actonce.settle(p_fleet text, p_batch uuid, p_epoch bigint, p_after bigint)
+create or replace function actonce.settle(p_fleet text, p_batch uuid, p_epoch bigint, p_after bigint)
 returns table (previous bigint, head bigint, lost integer[]) language plpgsql as $$
 begin
     perform actonce.lock(p_fleet);
@@ -231,18 +239,20 @@ begin
 end $$;
 
 -- Writes the rows that commits put off: jobs that are still out, journals' marks, and arrivals.
-create function actonce.catch_up(p_fleet text) returns void language plpgsql
+create or replace function actonce.catch_up(p_fleet text) returns void language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set enable_sort = on
 set jit = off
 as $$
 declare
-    since bigint := (select caught_up from actonce.fleets where fleet = p_fleet);
+    last actonce.commits := actonce.last_commit(p_fleet);
+    since bigint;
 begin
-    if since >= (actonce.last_commit(p_fleet)).position then
+    if last.caught_up >= last.position then
         return;
     end if;
     perform actonce.lock(p_fleet);
-    since := (select caught_up from actonce.fleets where fleet = p_fleet);
+    last := actonce.last_commit(p_fleet);
+    since := last.caught_up;
 
     insert into actonce.job_rows
     select job.* from (
@@ -266,10 +276,10 @@ begin
     on conflict (fleet, span) do update
     set earliest = least(known.earliest, excluded.earliest), latest = greatest(known.latest, excluded.latest);
 
-    update actonce.fleets set caught_up = (actonce.last_commit(p_fleet)).position where fleet = p_fleet;
+    update actonce.commits set caught_up = position where fleet = p_fleet and previous = last.previous;
 end $$;
 
-create function actonce.due(p_fleet text, p_from timestamptz, p_until timestamptz, p_limit integer)
+create or replace function actonce.due(p_fleet text, p_from timestamptz, p_until timestamptz, p_limit integer)
 returns table (due timestamptz, device_id text, command_id text) language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off

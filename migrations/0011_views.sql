@@ -1,10 +1,28 @@
 -- Views. `offset 0` keeps each lookup a lookup, whatever the planner believes about a table's size.
 
--- All that is stored of a command, as the server reads it. Its status is in its outcome, else in its job's
--- row, else in its own.
-create view actonce.records as
+create or replace function actonce.last_commit(p_fleet text) returns actonce.commits language plpgsql stable as $$
+declare
+    last actonce.commits;
+begin
+    select * into last from actonce.commits where fleet = p_fleet order by previous desc limit 1;
+    return last;
+end $$;
+
+-- A command's params and payload. It has none once it is pruned.
+create or replace function actonce.body(p_fleet text, p_number bigint)
+returns table (size integer, params text, payload bytea) language sql stable as $$
+    select sizes[place], params[place], payloads[place]
+    from (
+        select *, p_number - first_number + 1 as place from actonce.bodies
+        where fleet = p_fleet and last_number between p_number and p_number + 31 order by last_number limit 1
+    ) run
+    where place > 0
+$$;
+
+-- All that is stored of a command but its body. Its status is in its outcome, else in its job's row, else in its own.
+create or replace view actonce.records as
 select c.fleet, c.command_id, c.joined_to, c.number, c.create_time, c.fingerprint, c.device_id, c.type,
-    c.correlation_id, c.intent_key, c.intent_round, c.labels, c.terms, c.params, c.payload, c.pruned,
+    c.correlation_id, c.intent_key, c.intent_round, c.labels, c.terms, c.keep_until,
     o.fleet is not null as done,
     coalesce(o.state, j.state, 'dispatched') as state,
     coalesce(o.effect, j.effect, 'possible') as effect,
@@ -27,8 +45,8 @@ left join lateral (
     where j.device_id = c.device_id and j.fleet = c.fleet and j.number = c.number offset 0
 ) j on true;
 
--- The jobs that ride in their commands' rows. Narrow it to the numbers after the fleet's `caught_up`.
-create view actonce.first_jobs as
+-- The jobs that ride in their commands' rows. Narrow it to the numbers after the last commit's `caught_up`.
+create or replace view actonce.first_jobs as
 select device_id, fleet, number, create_time, first_due as due, first_fence as fence, first_worker_id as worker_id,
     null::bigint[] as earlier, first_position as position, 0 as priority, 0 as body_bytes, command_id, type,
     '' collate "C" as lane, 'active' collate "C" as shelf, 'dispatched' collate "C" as state,
@@ -45,24 +63,24 @@ where joined_to is null and first_status is not null
     );
 
 -- The first number that a commit after this position can give a command.
-create function actonce.number_after(p_position bigint) returns bigint language sql immutable
+create or replace function actonce.number_after(p_position bigint) returns bigint language sql immutable
 return (p_position + 1) << 16;
 
 -- The numbers that commands created in this range of times lie between. Null if there are none.
-create function actonce.numbers_created(p_fleet text, p_from timestamptz, p_until timestamptz)
+create or replace function actonce.numbers_created(p_fleet text, p_from timestamptz, p_until timestamptz)
 returns table (lowest bigint, above bigint) language sql stable as $$
     select actonce.number_after(min(span) << 9), actonce.number_after((max(span) + 1) << 9)
     from (
         select span, earliest, latest from actonce.arrivals where fleet = p_fleet
         union all
         select previous >> 9, earliest, latest from actonce.commits
-        where fleet = p_fleet and previous >= (select caught_up from actonce.fleets where fleet = p_fleet)
+        where fleet = p_fleet and previous >= (select caught_up from actonce.last_commit(p_fleet))
     ) spans
     where latest >= coalesce(p_from, '-infinity') and earliest < coalesce(p_until, 'infinity')
 $$;
 
 -- The planner cannot know how few commands are this recent, and left to itself would scan them all.
-create function actonce.first_jobs_after(p_fleet text, p_position bigint) returns setof actonce.first_jobs
+create or replace function actonce.first_jobs_after(p_fleet text, p_position bigint) returns setof actonce.first_jobs
 language plpgsql stable rows 100
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
@@ -73,13 +91,14 @@ end $$;
 -- The claimed-job table: one row for each command that the server still has work to do for, with who claimed
 -- it, the fence and the next deadline. A command that is dispatched as it is created gets a row in job_rows
 -- only if it is still out at the next sweep, so a fast command never writes one.
-create view actonce.jobs as
+create or replace view actonce.jobs as
 select * from actonce.job_rows
 union all
-select recent.* from actonce.fleets f cross join lateral actonce.first_jobs_after(f.fleet, f.caught_up) recent;
+select recent.* from actonce.fleets f
+cross join lateral actonce.first_jobs_after(f.fleet, (actonce.last_commit(f.fleet)).caught_up) recent;
 
 -- Each worker's latest stream, and whether it is attached.
-create view actonce.roster as
+create or replace view actonce.roster as
 select w.fleet, w.worker_id, w.journal_id, w.stream, w.capacity, coalesce(r.name, '') as replica, w.attach_time,
     coalesce(w.detach_time, greatest(r.seen_time, w.attach_time)) as seen_time,
     w.detach_time is null and greatest(r.seen_time, w.attach_time) > now() - interval '5 seconds' as attached
@@ -87,7 +106,7 @@ from actonce.workers w
 left join actonce.replicas r using (replica);
 
 -- For people: one row for each command.
-create view actonce.receipts as
+create or replace view actonce.receipts as
 select fleet, command_id, device_id, type, state, effect, reason, needs_review,
     worker_id, correlation_id, intent_key, labels, create_time,
     (select time from actonce.log where log.fleet = records.fleet and log.position = records.position) as update_time,
@@ -96,7 +115,7 @@ from actonce.records
 where joined_to is null;
 
 -- For people: one row for each transition. Narrow it by `commit_time` or `position` on a large log.
-create view actonce.audit_log as
+create or replace view actonce.audit_log as
 select log.fleet, log.position, log.time as commit_time,
     entry ->> 0 as command_id,
     entry ->> 1 as device_id,
@@ -119,7 +138,7 @@ cross join lateral (select line::jsonb as entry from string_to_table(log.entries
 cross join lateral jsonb_array_elements(entry -> 6) transition;
 
 -- For people: one command's transitions, without reading the rest of the log.
-create function actonce.trail(command_id text, fleet text default 'default')
+create or replace function actonce.trail(command_id text, fleet text default 'default')
 returns setof actonce.audit_log language sql stable as $$
     select audit_log.* from actonce.audit_log
     where audit_log.fleet = trail.fleet and audit_log.command_id = trail.command_id

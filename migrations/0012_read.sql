@@ -1,22 +1,19 @@
 -- The chain of commits, the one call that reads what a batch needs, and pages of devices.
 
--- Changes when the database is restored from a dump, recovered to a point in time, or failed over.
-create function actonce.history() returns text language plpgsql stable as $$
+-- Postgres reads this from a file. It cannot change under a session, so each may keep it in its plans.
+create or replace function actonce.cluster() returns bigint language plpgsql immutable as $$
 begin
-    return (pg_control_system()).system_identifier || '/' || 'actonce.fleets'::regclass::oid
-        || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8);
+    return (pg_control_system()).system_identifier;
 end $$;
 
-create function actonce.last_commit(p_fleet text) returns actonce.commits language plpgsql stable as $$
-declare
-    last actonce.commits;
+-- Changes when the database is restored from a dump, recovered to a point in time, or failed over.
+create or replace function actonce.history() returns text language plpgsql stable as $$
 begin
-    select * into last from actonce.commits where fleet = p_fleet order by previous desc limit 1;
-    return last;
+    return actonce.cluster() || '/' || 'actonce.fleets'::regclass::oid || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8);
 end $$;
 
 -- Puts the fleet's writes in one order, which is then the order of the log.
-create function actonce.lock(p_fleet text) returns void language plpgsql set lock_timeout = '4s' as $$
+create or replace function actonce.lock(p_fleet text) returns void language plpgsql set lock_timeout = '4s' as $$
 begin
     -- A dispatch that could be forgotten could be repeated.
     if current_setting('synchronous_commit') = 'off' then
@@ -25,20 +22,25 @@ begin
     perform pg_advisory_xact_lock(hashtext('actonce'), hashtext(p_fleet));
     -- A stricter isolation took its snapshot before the lock. If another had the lock since, this fails and is run again.
     if current_setting('transaction_isolation') <> 'read committed' then
-        update actonce.fleets set caught_up = caught_up where fleet = p_fleet;
+        update actonce.fleets set epoch = epoch where fleet = p_fleet;
     end if;
 end $$;
 
+-- Takes the same lock, if it is free and the settings ask nothing more.
+create or replace function actonce.try_lock(p_fleet text) returns boolean language sql
+return current_setting('synchronous_commit') <> 'off' and current_setting('transaction_isolation') = 'read committed'
+    and pg_try_advisory_xact_lock(hashtext('actonce'), hashtext(p_fleet));
+
 -- Makes what others know of these devices stale; of all devices, if null. Call it under the lock.
 -- After a restore that is left to actonce.open: a position taken before then would hide where the histories fork.
-create function actonce.touch(p_fleet text, p_devices text[]) returns void language sql as $$
-    insert into actonce.commits (fleet, previous, position, fence, devices)
-    select fleet, position, position + 1, fence, p_devices from actonce.last_commit(p_fleet)
+create or replace function actonce.touch(p_fleet text, p_devices text[]) returns void language sql as $$
+    insert into actonce.commits (fleet, previous, position, fence, caught_up, pruned, devices)
+    select fleet, position, position + 1, fence, caught_up, pruned, p_devices from actonce.last_commit(p_fleet)
     where exists (select from actonce.fleets f where f.fleet = p_fleet and f.history = actonce.history())
 $$;
 
 -- What the commits after a position did. `complete` is false when some of them are gone, or there are too many.
-create function actonce.news(
+create or replace function actonce.news(
     p_fleet text, p_after bigint, p_head bigint, p_own uuid,
     out complete boolean, out barrier boolean, out due timestamptz, out touched text[]
 ) language plpgsql stable as $$
@@ -55,7 +57,7 @@ begin
 end $$;
 
 -- A JSON array. json_build_array would take twice as long.
-create function actonce.device_text(labels jsonb, wake text, servings jsonb, memory text) returns text language sql stable
+create or replace function actonce.device_text(labels jsonb, wake text, servings jsonb, memory text) returns text language sql stable
 return '[' || labels::text || ',' || coalesce(to_json(wake)::text, 'null') || ',' || servings::text || ',' || memory || ']';
 
 -- A row of actonce.read. Those that are not commands use `key`, `number`, `create_time` and `params`.
@@ -66,22 +68,23 @@ create type actonce.reading as (
     abridged boolean, status bytea, positions bigint[], result text, shelf text, due timestamptz
 );
 
-create function actonce.note(p_kind text, p_key text, p_number bigint, p_time timestamptz, p_text text)
+create or replace function actonce.note(p_kind text, p_key text, p_number bigint, p_time timestamptz, p_text text)
 returns setof actonce.reading language sql immutable as $$
     select p_kind, p_key, null::bytea, null, p_number, p_time, null::bytea, null, null, null, null, null::integer,
         null, null::bytea, p_text, null::bytea, null::boolean, null::bytea, null::bigint[], null, null, null::timestamptz
 $$;
 
-create function actonce.record(p_kind text, p_key text, p_claim bytea, p_fleet text, p_id text)
+create or replace function actonce.record(p_kind text, p_key text, p_claim bytea, p_fleet text, p_id text)
 returns setof actonce.reading language sql stable as $$
     select p_kind, p_key, p_claim, command_id, number, create_time, fingerprint, device_id, type, correlation_id,
-        intent_key, intent_round, labels::text, terms, params, payload, pruned, status, positions, result, shelf, due
-    from actonce.records where command_id = p_id and fleet = p_fleet
+        intent_key, intent_round, labels::text, terms, params, payload, size is null, status, positions, result, shelf, due
+    from actonce.records left join lateral actonce.body(fleet, number) on true
+    where command_id = p_id and fleet = p_fleet
     offset 0
 $$;
 
 -- The commands that these IDs lead to.
-create function actonce.claims(p_fleet text, p_ids text[]) returns setof actonce.reading language plpgsql stable
+create or replace function actonce.claims(p_fleet text, p_ids text[]) returns setof actonce.reading language plpgsql stable
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set jit = off
 as $$
 begin
@@ -94,7 +97,7 @@ begin
 end $$;
 
 -- Being stable, it sees one snapshot throughout.
-create function actonce.read(
+create or replace function actonce.read(
     p_fleet text, p_epoch bigint, p_after bigint, p_own uuid, p_with_pages boolean,
     p_missing text[], p_cached text[], p_ids text[], p_intents text[], p_front integer, p_front_bytes integer
 ) returns setof actonce.reading language plpgsql stable
@@ -103,11 +106,10 @@ as $$
 declare
     head actonce.commits := actonce.last_commit(p_fleet);
     wanted text[] := p_missing;
-    recent bigint;
+    recent bigint := actonce.number_after(head.caught_up);
     news record;
 begin
-    select actonce.number_after(caught_up) into recent
-    from actonce.fleets where fleet = p_fleet and epoch = p_epoch and history = actonce.history();
+    perform from actonce.fleets where fleet = p_fleet and epoch = p_epoch and history = actonce.history();
     if not found or head.position < p_after then
         return query select * from actonce.note('rewound', null, coalesce(head.position, 0), clock_timestamp(), null);
         return;
@@ -188,7 +190,7 @@ begin
 end $$;
 
 -- A page of devices. Before a new fleet is analysed, the planner would sort all of it for every page.
-create function actonce.list_devices(
+create or replace function actonce.list_devices(
     p_fleet text, p_after text, p_ids text[], p_labels jsonb, p_limit bigint, p_token_labels jsonb, p_token_starts text[],
     p_presences text[]
 ) returns table (id text, stored text) language plpgsql stable

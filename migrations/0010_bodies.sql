@@ -1,0 +1,53 @@
+-- Lets the retention prune a command without rewriting its row, and with that an entry in each of its indexes.
+
+-- Params and payloads, until the retention takes them. Up to 32 small ones that arrived one after another share a row.
+create table actonce.bodies (
+    fleet text collate "C" not null,
+    first_number bigint not null,
+    last_number bigint not null,
+    -- One for each number.
+    sizes integer[] not null,
+    params text[] not null,
+    payloads bytea[] not null,
+    primary key (fleet, last_number)
+);
+do $$
+begin
+    alter table actonce.bodies alter params set compression lz4, alter payloads set compression lz4;
+exception when feature_not_supported then
+    null;
+end $$;
+insert into actonce.bodies
+select fleet, number, number, array[coalesce(octet_length(params), 0) + coalesce(octet_length(payload), 0)],
+    array[params], array[payload]
+from actonce.commands where joined_to is null and not pruned;
+
+create index outcomes_to_prune on actonce.outcomes (fleet, position) where not needs_review;
+
+-- Pruned commands, by when their dedup retention is over.
+create table actonce.to_forget (
+    fleet text collate "C" not null,
+    due timestamptz not null,
+    serial bigint generated always as identity,
+    numbers bigint[] not null,
+    primary key (fleet, due, serial)
+);
+insert into actonce.to_forget (fleet, due, numbers)
+select fleet, max(keep_until), array_agg(number) from actonce.commands where pruned
+group by fleet, date_trunc('minute', keep_until), number >> 20;
+
+-- Each commit hands these on, and only the last one's count. On the fleet's own row, every write would have to
+-- step over all the old versions that a long transaction elsewhere keeps.
+alter table actonce.commits
+    -- Up to this position, jobs, journals' marks and arrivals are in their own tables.
+    add caught_up bigint not null default 0,
+    -- Pages of the log up to here may have lost entries to the retention.
+    add pruned bigint not null default 0;
+update actonce.commits c set caught_up = f.caught_up, pruned = f.pruned from actonce.fleets f
+where c.fleet = f.fleet and c.previous = (select max(previous) from actonce.commits where fleet = f.fleet);
+
+-- What the next migrations define in another shape. The views for people are replaced in place, and keep their grants.
+alter view if exists actonce.records rename to former_records;
+drop function if exists actonce.write, actonce.add_commands, actonce.drop_jobs, actonce.replace_jobs, actonce.read,
+    actonce.claims, actonce.record, actonce.note;
+drop type if exists actonce.reading;
