@@ -12,12 +12,18 @@ use crate::{
 pub async fn ten_million() {
     const COMMANDS: usize = 10_000_000;
     let (stack, _workers) = Stack::with_worker().await;
-    let (clients, load) =
-        ([client(&stack.server)], Load { length: Duration::from_secs(10), ..Load::singles() });
-    let empty = load.run(&clients).await;
-    row("512 callers on an empty database", &empty);
+    let clients = [client(&stack.server)];
     fill(&clients[0], COMMANDS, DEVICES).await;
-    row("With 10 million finished commands", load.run(&clients).await.beside(&empty));
+    // The machine's own speed changes over the minutes that this takes, so the two take turns afterwards.
+    let load = Load { length: Duration::from_secs(10), ..Load::singles() };
+    for _ in 0..3 {
+        let full = load.run(&clients).await;
+        let fresh = Stack::beside(|_| {}).await;
+        let _workers = Workers::start(&fresh.server, 1, DEVICES).await;
+        let empty = load.run(&[client(&fresh.server)]).await;
+        row("512 callers on an empty database", &empty);
+        row("With 10 million finished commands", full.beside(&empty));
+    }
     let lookup = async |round| clients[0].get(&id(round * 49_999 % COMMANDS)).await.unwrap().unwrap();
     row("GetCommand among them", median(200, lookup).await);
     row("On disk for each", format_args!("{} bytes", stack.bytes_a_command().await));
@@ -32,16 +38,19 @@ pub async fn soak() {
         .await
         .unwrap();
 
-    let (clients, load) =
-        ([client(&stack.server)], Load { length: Duration::from_secs(59), ..Load::singles() });
+    let load = Load { length: Duration::from_secs(59), ..Load::singles() };
     let mut first = None;
     for minute in 1..=15 {
-        let measured = load.run(&clients).await;
+        // The server's work does not depend on what is stored, so its cost shows the machine's own changes of speed.
+        let (measured, micros) = stack.cost_of(&load).await;
         let share = measured.beside(first.as_ref().unwrap_or(&measured));
         let oldest = "SELECT extract(epoch FROM now() - time)::bigint FROM actonce.log
-                      WHERE fleet = 'default' AND position > (SELECT pruned FROM actonce.fleets) ORDER BY position LIMIT 1";
+                      WHERE fleet = 'default' AND position > (SELECT pruned FROM actonce.last_commit('default')) ORDER BY position LIMIT 1";
         let (memory, age) = (megabytes(&stack.server, "VmRSS"), stack.database.value::<i64>(oldest).await);
-        row(format_args!("Minute {minute}"), format_args!("{share}, {memory}, {age} s of history kept"));
+        row(
+            format_args!("Minute {minute}"),
+            format_args!("{share}, {micros:.0} µs each in the server, {memory}, {age} s of history kept"),
+        );
         first.get_or_insert(measured);
     }
 }

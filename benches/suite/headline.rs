@@ -12,9 +12,9 @@ use crate::{
 
 pub async fn closed_loops() {
     let stack = Stack::start().await;
-    let (before, idle) = (processor_time(&stack.server), Duration::from_secs(5));
+    let (before, idle) = (processor_time(stack.server.id()), Duration::from_secs(5));
     tokio::time::sleep(idle).await;
-    let share = 100.0 * (processor_time(&stack.server) - before).as_secs_f64() / idle.as_secs_f64();
+    let share = 100.0 * (processor_time(stack.server.id()) - before).as_secs_f64() / idle.as_secs_f64();
     row("Idle server", format_args!("{}, {share:.2}% of a core", megabytes(&stack.server, "VmRSS")));
     drop(stack);
 

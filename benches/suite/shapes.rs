@@ -25,8 +25,8 @@ use crate::{
 pub async fn shapes() {
     let (stack, workers) = Stack::with_worker().await;
     let clients = [client(&stack.server)];
-    let usual = Load::singles().run(&clients).await;
-    row("512 callers", &usual);
+    let (usual, micros) = stack.cost_of(&Load::singles()).await;
+    row("512 callers", format_args!("{usual}, {micros:.0} µs each in the server"));
     let random = Load { id: |_, _| Uuid::new_v4().to_string(), ..Load::singles() };
     row("Random IDs (UUIDv4)", random.run(&clients).await.beside(&usual));
 
@@ -59,7 +59,11 @@ pub async fn shapes() {
 
     let stack = Stack::start().await;
     let workers = Workers::start(&stack.server, 1000, DEVICES).await;
-    row("1,000 workers, a journal each", Load::singles().run(&[client(&stack.server)]).await.beside(&usual));
+    let (many, micros) = stack.cost_of(&Load::singles()).await;
+    row(
+        "1,000 workers, a journal each",
+        format_args!("{}, {micros:.0} µs each in the server", many.beside(&usual)),
+    );
     drop((workers, stack));
 
     let collector = Collector::start();

@@ -1,6 +1,11 @@
 //! A server on a fresh database, workers for it, and what the operating system says of them.
 
-use std::{fs, process::Command, sync::LazyLock, time::Duration};
+use std::{
+    fs,
+    process::Command,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use actonce::{
     client::{self, Client},
@@ -11,7 +16,10 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use crate::harness::{Cluster, Database, Process, Server, actonce, pb, scratch};
+use crate::{
+    harness::{Cluster, Database, Process, Server, actonce, pb, scratch},
+    load::{Load, Measured},
+};
 
 /// The settings that the peers are measured with.
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(&["shared_buffers=1GB"]));
@@ -36,6 +44,12 @@ impl Stack {
         for earlier in first.rows("SELECT datname::text FROM pg_database WHERE datname LIKE 'test%'").await {
             first.execute(&format!("DROP DATABASE {} WITH (FORCE)", earlier.get::<_, &str>(0))).await;
         }
+        Self::beside(adjust).await
+    }
+
+    /// On a fresh database, leaving the earlier ones.
+    pub async fn beside(adjust: impl FnOnce(&mut Command)) -> Self {
+        let first = CLUSTER.database();
         let database = first.sibling().await;
         first.execute("CHECKPOINT").await;
         let mut command = actonce(&["serve", "--no-auth", "--database-url", &database.url()]);
@@ -48,8 +62,17 @@ impl Stack {
     /// On disk, with its indexes and audit trail.
     pub async fn bytes_a_command(&self) -> i64 {
         let size = "SELECT sum(pg_total_relation_size(it))::bigint / (SELECT count(*) FROM actonce.commands)
-                    FROM unnest('{actonce.commands,actonce.outcomes,actonce.log,actonce.arrivals}'::regclass[]) it";
+                    FROM unnest('{actonce.commands,actonce.bodies,actonce.outcomes,actonce.log,actonce.arrivals}'::regclass[]) it";
         self.database.value(size).await
+    }
+
+    /// Runs a load, and gives the server's processor time for each command as well, in microseconds.
+    pub async fn cost_of(&self, load: &Load) -> (Measured, f64) {
+        let (before, began) = (processor_time(self.server.id()), Instant::now());
+        let measured = load.run(&[client(&self.server)]).await;
+        let share = (processor_time(self.server.id()) - before).div_duration_f64(began.elapsed());
+        let micros = share * 1e6 / measured.per_second;
+        (measured, micros)
     }
 
     /// With one worker for the usual devices.
@@ -119,8 +142,9 @@ pub fn megabytes(process: &Process, field: &str) -> String {
     format!("{} MB", kilobytes.parse::<u64>().unwrap() * 1024 / 1_000_000)
 }
 
-pub fn processor_time(process: &Process) -> Duration {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+/// Of the threads that are alive.
+pub fn processor_time(process: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
     let nanos = threads.filter_map(|thread| {
         fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
     });
