@@ -57,8 +57,9 @@ pub(super) struct Attempts<J, H> {
     sample_is_current: bool,
     /// Attempts that are recorded as begun, and wait for a current sample.
     held: Vec<(Box<Order>, Box<Claim>)>,
-    /// Running attempts in the order they started, each with the time to tell the server so.
-    announcements: VecDeque<(Instant, Key)>,
+    /// Running attempts in the order they started, each with the time to tell the server so, and how often that
+    /// has been put off.
+    announcements: VecDeque<(Instant, u8, Key)>,
     handlers: JoinSet<Ended>,
     recalls: JoinSet<Late>,
     notices: mpsc::Receiver<Notice>,

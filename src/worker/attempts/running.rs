@@ -25,6 +25,9 @@ use crate::{
 
 /// An attempt that ends within this is reported in one request, which is one commit at the server.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
+/// One that has ended gets that long again, this many times, for its outcome to be saved. Otherwise a busy worker
+/// would double the server's work.
+const POSTPONEMENTS: u8 = 4;
 
 pub struct Running {
     pub(super) claim: Box<Claim>,
@@ -62,6 +65,8 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
                 Then::Report(conclusion) => self.report(*conclusion, durable),
             }
         }
+        // Each would wake the worker for nothing.
+        while self.announcements.pop_front_if(|(_, _, key)| !self.busy.contains_key(key)).is_some() {}
     }
 
     fn start(&mut self, order: Box<Order>, claim: Box<Claim>) {
@@ -84,7 +89,7 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
         self.handlers.spawn(self.supervisor.clone().run(order, sample, signals.clone()));
         busy.unannounced = Some(claim.attempt.fence);
         busy.running = Some(Running { claim, signals });
-        self.announcements.push_back((Instant::now() + ANNOUNCE_AFTER, key));
+        self.announcements.push_back((Instant::now() + ANNOUNCE_AFTER, 0, key));
         for input in mem::take(&mut busy.deferred) {
             self.take(input);
         }
@@ -179,12 +184,16 @@ impl<J: Journal, H: Handler> Attempts<J, H> {
     }
 
     pub fn next_announcement(&self) -> Option<Instant> {
-        self.announcements.front().map(|(time, _)| *time)
+        self.announcements.front().map(|(time, ..)| *time)
     }
 
     pub fn announce_due(&mut self, now: Instant) {
-        while let Some((_, key)) = self.announcements.pop_front_if(|(time, _)| *time <= now) {
-            self.announce(&key);
+        while let Some((_, postponed, key)) = self.announcements.pop_front_if(|(time, ..)| *time <= now) {
+            if postponed < POSTPONEMENTS && self.busy.get(&key).is_some_and(|busy| busy.running.is_none()) {
+                self.announcements.push_back((now + ANNOUNCE_AFTER, postponed + 1, key));
+            } else {
+                self.announce(&key);
+            }
         }
     }
 

@@ -30,6 +30,23 @@ async fn a_timeout_is_unknown_and_the_lane_stays_taken_until_the_handler_stops()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_quick_action_is_one_report_unless_its_outcome_takes_long_to_save() {
+    for (stall_millis, first_report) in [(60, (Success, true)), (500, (Accepted, false))] {
+        let (door, rig, mut peer) = door().await;
+        peer.deliver("slow", 1);
+        while door.runs().is_empty() {
+            tokio::task::yield_now().await;
+        }
+        let stall = rig.faults.stall.write().await;
+        door.finish.cancel();
+        tokio::time::sleep(Duration::from_millis(stall_millis)).await;
+        drop(stall);
+        let report = peer.report().await;
+        assert_eq!((report.status(), report.with_steps), first_report);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cancel_that_cannot_stop_it_leaves_the_real_outcome() {
     let (door, _rig, mut peer) = door().await;
     peer.deliver("slow", 1);
