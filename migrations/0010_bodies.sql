@@ -1,4 +1,4 @@
--- Lets the retention prune a command without rewriting its row, and with that an entry in each of its indexes.
+-- Keeps writes cheap as the data grows. The retention no longer rewrites a command's row and its index entries.
 
 -- Params and payloads, until the retention takes them. Up to 32 small ones that arrived one after another share a row.
 create table actonce.bodies (
@@ -24,6 +24,17 @@ from actonce.commands where joined_to is null and not pruned;
 
 create index outcomes_to_prune on actonce.outcomes (fleet, position) where not needs_review;
 
+-- Correlation IDs are random, so with one range of keys every new command would soon dirty a page of its own. Each
+-- 65,536 positions of the log get a range, and a lookup tries them all.
+drop index actonce.commands_by_correlation;
+create index commands_by_correlation on actonce.commands ((number >> 32), hashtext(correlation_id))
+    where correlation_id is not null;
+
+-- No query filters by these, and analysing them sorts every element.
+alter table actonce.bodies alter sizes set statistics 0, alter params set statistics 0, alter payloads set statistics 0;
+alter table actonce.outcomes alter statuses set statistics 0, alter results set statistics 0;
+alter table actonce.commits alter devices set statistics 0, alter first_jobs set statistics 0;
+
 -- Pruned commands, by when their dedup retention is over.
 create table actonce.to_forget (
     fleet text collate "C" not null,
@@ -48,6 +59,6 @@ where c.fleet = f.fleet and c.previous = (select max(previous) from actonce.comm
 
 -- What the next migrations define in another shape. The views for people are replaced in place, and keep their grants.
 alter view if exists actonce.records rename to former_records;
-drop function if exists actonce.write, actonce.add_commands, actonce.drop_jobs, actonce.replace_jobs, actonce.read,
-    actonce.claims, actonce.record, actonce.note;
+drop function if exists actonce.write, actonce.add_commands, actonce.drop_jobs, actonce.replace_jobs, actonce.catch_up,
+    actonce.read, actonce.claims, actonce.record, actonce.note;
 drop type if exists actonce.reading;

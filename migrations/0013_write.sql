@@ -238,45 +238,54 @@ begin
     perform actonce.touch(p_fleet, null);
 end $$;
 
--- Writes the rows that commits put off: jobs that are still out, journals' marks, and arrivals.
-create or replace function actonce.catch_up(p_fleet text) returns void language plpgsql
+-- Writes the rows that commits put off: jobs that are still out, journals' marks, and arrivals. Afterwards every job
+-- that is due by `p_until` has a row. A sweep looks a second ahead, so this leaves the last half second's commits,
+-- most of whose jobs will end without one.
+create or replace function actonce.catch_up(p_fleet text, p_until timestamptz) returns void language plpgsql
 set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bitmapscan = off set enable_sort = on
 set jit = off
 as $$
 declare
     last actonce.commits := actonce.last_commit(p_fleet);
     since bigint;
+    through bigint;
 begin
-    if last.caught_up >= last.position then
+    select max(position) into through from actonce.commits
+    where fleet = p_fleet and previous >= last.caught_up and least(due, time + interval '1.5 seconds') <= p_until;
+    if through is null then
         return;
     end if;
     perform actonce.lock(p_fleet);
     last := actonce.last_commit(p_fleet);
     since := last.caught_up;
+    if since >= through then
+        return;
+    end if;
 
     insert into actonce.job_rows
     select job.* from (
         select actonce.number_after(previous) + unnest(first_jobs) as number
-        from actonce.commits where fleet = p_fleet and previous >= since
+        from actonce.commits where fleet = p_fleet and previous >= since and previous < through
         except
         select generate_series(first_number, last_number)
-        from actonce.outcomes where fleet = p_fleet and last_number >= actonce.number_after(since)
+        from actonce.outcomes
+        where fleet = p_fleet and last_number >= actonce.number_after(since) and last_number < actonce.number_after(through)
     ) unfinished
     cross join lateral (select * from actonce.first_jobs where fleet = p_fleet and number = unfinished.number offset 0) job;
 
     insert into actonce.journal_marks as mark
     select p_fleet, journal_id, max(reached)
     from actonce.commits, unnest(journals, journal_positions) heard (journal_id, reached)
-    where fleet = p_fleet and previous >= since group by journal_id
+    where fleet = p_fleet and previous >= since and previous < through group by journal_id
     on conflict (fleet, journal_id) do update set position = greatest(mark.position, excluded.position);
 
     insert into actonce.arrivals as known
     select p_fleet, previous >> 9, min(earliest), max(latest) from actonce.commits
-    where fleet = p_fleet and previous >= since and earliest is not null group by 2
+    where fleet = p_fleet and previous >= since and previous < through and earliest is not null group by 2
     on conflict (fleet, span) do update
     set earliest = least(known.earliest, excluded.earliest), latest = greatest(known.latest, excluded.latest);
 
-    update actonce.commits set caught_up = position where fleet = p_fleet and previous = last.previous;
+    update actonce.commits set caught_up = through where fleet = p_fleet and previous = last.previous;
 end $$;
 
 create or replace function actonce.due(p_fleet text, p_from timestamptz, p_until timestamptz, p_limit integer)
@@ -285,7 +294,7 @@ set plan_cache_mode = force_generic_plan set enable_seqscan = off set enable_bit
 set jit = off
 as $$
 begin
-    perform actonce.catch_up(p_fleet);
+    perform actonce.catch_up(p_fleet, p_until);
     return query
     select j.due, j.device_id, j.command_id from actonce.job_rows j
     where j.fleet = p_fleet and j.due between p_from and p_until order by j.due limit p_limit;

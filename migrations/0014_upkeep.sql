@@ -38,7 +38,7 @@ begin
         perform pg_advisory_xact_lock(hashtext('actonce.streams'), 0);
         perform setval('actonce.streams', greatest(micros, nextval('actonce.streams') + 1000000));
         -- The machine decides what becomes of them. This only brings them before it.
-        perform actonce.catch_up(p_fleet);
+        perform actonce.catch_up(p_fleet, 'infinity');
         update actonce.job_rows set due = least(due, clock_timestamp()) where fleet = p_fleet;
     end if;
     if epoch <> stored.epoch or stored.history <> history then

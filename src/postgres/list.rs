@@ -92,12 +92,14 @@ impl Conditions {
     fn of<'a>(query: &mut Query<'a>, fleet: &'a Fleet, listing: &'a Listing, numbers: Range<i64>) -> Self {
         let filter = &listing.filter;
         let in_fleet = query.with("fleet = ?", fleet.as_str());
+        // The index has a range of keys for each stretch of the log.
+        let has_correlation = "correlation_id = ? and hashtext(correlation_id) = hashtext(?) and number >> 32 = \
+                               any(array(select generate_series(0, position >> 16) from actonce.last_commit($1)))";
         let selective = [
             query.one_of("command_id", names(&filter.command_ids)),
             query.one_of("device_id", names(&filter.device_ids)),
             query.one_of("intent_key", names(&filter.intent_key)),
-            (filter.correlation_id.as_deref())
-                .map(|id| query.with("hashtext(correlation_id) = hashtext(?) and correlation_id = ?", id)),
+            filter.correlation_id.as_deref().map(|id| query.with(has_correlation, id)),
             (!filter.labels.is_empty())
                 .then(|| query.with("labels @> ?::jsonb", json::to_text(&filter.labels))),
         ];

@@ -17,6 +17,7 @@ use crate::rig::{Rig, cancel, names, serve, since, submit, submit_with, witness}
 contract! {
     a_command_comes_back_whole_at_every_step,
     a_command_dispatched_at_once_has_one_job_until_it_ends,
+    a_job_that_falls_due_is_found_among_newer_ones_that_do_not,
     a_device_comes_back_whole_until_it_is_removed,
     news_names_what_others_touched_and_refreshes_only_those_views,
     a_view_has_the_front_of_each_queue_and_sums_up_the_rest,
@@ -99,6 +100,20 @@ async fn a_command_dispatched_at_once_has_one_job_until_it_ends(rig: Rig) {
             );
             assert_eq!(rig.command(id).await, Some(expected));
         }
+    }
+}
+
+async fn a_job_that_falls_due_is_found_among_newer_ones_that_do_not(rig: Rig) {
+    rig.commit(vec![serve("a"), submit("before", "a")]).await;
+    let brief = submit_with("brief", "b", |spec| spec.type_name = TypeName::trusted("bell.ring"));
+    let (draft, _) = rig.commit(vec![serve("b"), brief]).await;
+    rig.commit(vec![serve("c"), submit("after", "c")]).await;
+    let soon = draft.batch().commands[0].0.job.unwrap().due;
+    for (until, expected) in [(soon, &["brief"][..]), (Timestamp::NEVER, &["brief", "before", "after"])] {
+        let due = rig.store.due(&rig.fleet, Timestamp(0), until, 9).await.unwrap();
+        assert_eq!(Vec::from_iter(due.iter().map(|job| job.id.as_str())), expected);
+        assert_eq!(rig.store.census(&rig.fleet).await.unwrap().live[0].1, 3);
+        assert_eq!(rig.view("c").await.commands.len(), 1);
     }
 }
 

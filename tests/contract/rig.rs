@@ -27,6 +27,7 @@ use crate::{
 const CATALOG: &str = r#"
 types."door.unlock" = { side_effect = "action", dispatch_timeout = "1h", ack_timeout = "10m" }
 types."motor.stop" = { side_effect = "action", dispatch_timeout = "1h", ack_timeout = "10m", lane = "stop" }
+types."bell.ring" = { side_effect = "action", dispatch_timeout = "1h", ack_timeout = "1ms" }
 devices.a = { labels = { room = "hall" } }
 devices.b = { labels = { room = "hall", floor = "2" } }
 devices.c = {}
@@ -109,7 +110,7 @@ impl Rig {
 
     /// Lets the store do the work that it may have put off. No answer may depend on that.
     pub async fn do_chores(&self) {
-        self.store.due(&self.fleet, Timestamp(0), Timestamp(0), 1).await.unwrap();
+        self.store.due(&self.fleet, Timestamp(0), Timestamp::NEVER, 1).await.unwrap();
         while self.store.prune(&self.fleet, None).await.unwrap() {}
     }
 

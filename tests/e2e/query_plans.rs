@@ -60,6 +60,37 @@ async fn a_page_of_a_filtered_list_reads_about_a_page_of_outcomes() {
 }
 
 #[tokio::test]
+async fn a_correlation_id_is_found_in_every_stretch_of_the_log_without_a_scan() {
+    let (database, server) = start(CATALOG).await;
+    let command =
+        |id: String, correlation_id| pb::CommandSpec { correlation_id, ..spec(&id, "door-1", "door.unlock") };
+    server.submit(command("early".into(), "needle".into())).await.unwrap();
+    server.submit_all((0..STORED).map(|index| command(index.to_string(), index.to_string()))).await;
+    let leap = "SELECT actonce.lock('default'); SELECT actonce.touch('default', null);
+                UPDATE actonce.commits SET position = 200000 WHERE position = (SELECT max(position) FROM actonce.commits)";
+    database.execute(leap).await;
+    server.submit(command("late".into(), "needle".into())).await.unwrap();
+    until("the sweep", async || {
+        database.count("actonce.last_commit('default') WHERE caught_up = position").await == 1
+    })
+    .await;
+    rows_read(&database, server).await;
+    database.execute("ANALYZE; SELECT pg_stat_reset()").await;
+
+    let server = Server::start(&database.url()).await;
+    let filter = Some(pb::CommandFilter { correlation_id: "needle".into(), ..Default::default() });
+    assert_eq!(
+        server.listed(pb::ListCommandsRequest { filter, ..Default::default() }).await,
+        ["late", "early"]
+    );
+    let read = rows_read(&database, server).await;
+    assert!(
+        read.iter().any(|(table, rows)| table == "commands" && (2..STORED / 4).contains(rows)),
+        "{read:?}"
+    );
+}
+
+#[tokio::test]
 async fn paging_through_devices_reads_each_once_even_before_they_are_analysed() {
     const DEVICES: i64 = 20_000;
     let (database, server) = start(CATALOG).await;

@@ -92,7 +92,7 @@ async fn a_sweep_loses_to_a_result_that_commits_between_its_read_and_its_write()
     let (attempt, _) = worker.delivery().await;
 
     // The result's write queues for the fleet's lock, and then the other replica's timeout queues behind it.
-    database.execute("SELECT actonce.catch_up('default')").await;
+    database.execute("SELECT actonce.catch_up('default', 'infinity')").await;
     gate.batch_execute("BEGIN; SELECT actonce.lock('default')").await.unwrap();
     tokio::join!(worker.report(&attempt, pb::ReportStatus::Succeeded), async {
         let queued = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'
