@@ -90,7 +90,7 @@ end $$;
 
 -- The claimed-job table: one row for each command that the server still has work to do for, with who claimed
 -- it, the fence and the next deadline. A command that is dispatched as it is created gets a row in job_rows
--- only if a sweep finds it still out after half a second, so a fast command never writes one.
+-- only if a sweep finds it still out, usually after half a second or more. So a fast command writes none.
 create or replace view actonce.jobs as
 select * from actonce.job_rows
 union all

@@ -93,8 +93,9 @@ impl Conditions {
         let filter = &listing.filter;
         let in_fleet = query.with("fleet = ?", fleet.as_str());
         // The index has a range of keys for each stretch of the log.
-        let has_correlation = "correlation_id = ? and hashtext(correlation_id) = hashtext(?) and number >> 32 = \
-                               any(array(select generate_series(0, position >> 16) from actonce.last_commit($1)))";
+        let has_correlation = "correlation_id = ? and hashtext(correlation_id) = hashtext(?) and number >> 32 = any(array(\
+            select generate_series(min(number) >> 32, max(number) >> 32) from actonce.commands \
+            where joined_to is null and fleet = $1))";
         let selective = [
             query.one_of("command_id", names(&filter.command_ids)),
             query.one_of("device_id", names(&filter.device_ids)),

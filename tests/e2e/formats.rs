@@ -164,6 +164,21 @@ async fn a_command_that_an_old_replica_commits_during_the_upgrade_keeps_its_body
     assert_eq!(Server::start(&database.url()).await.get("waiting").await.unwrap().payload, "late");
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn an_upgrade_does_not_wait_for_a_slow_autovacuum() {
+    let cluster = Cluster::start(&["autovacuum_naptime=1"]);
+    let database = cluster.database();
+    let dump = unpacked(&Path::new(FOLDER).join("0.1.0/database.sql.gz"));
+    database.execute(&String::from_utf8(dump).unwrap()).await;
+    let slow = "ALTER TABLE actonce.devices SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1);
+        INSERT INTO actonce.devices (fleet, device_id, memory)
+        SELECT 'default', n, '{' || repeat(' ', 1500) || '}' FROM generate_series(1, 10000) n";
+    database.execute(slow).await;
+    let vacuuming = "pg_stat_activity WHERE query LIKE 'autovacuum:%actonce.devices%'";
+    until("the autovacuum", async || database.count(vacuuming).await == 1).await;
+    run(actonce(&["migrate", "--database-url", &database.url()])).await.exits(0);
+}
+
 #[tokio::test]
 async fn a_released_database_migrates_to_the_schema_of_a_new_one() {
     let migrated = async |database: Database| {

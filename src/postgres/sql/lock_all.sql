@@ -11,6 +11,9 @@ begin
     if relations is null then
         return;
     end if;
+    -- An autovacuum gives way only to a longer wait than those below. This one holds up no reads or writes.
+    perform set_config('lock_timeout', '30s', true);
+    execute 'lock table ' || relations || ' in share update exclusive mode';
     perform set_config('lock_timeout', '200ms', true);
     for try in 1..100 loop
         begin
